@@ -1,0 +1,1 @@
+"""Switches that put the fused loss into other libraries' models."""

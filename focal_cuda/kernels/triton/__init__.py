@@ -1,0 +1,1 @@
+"""The Triton kernel: `launch` -> `kernel` -> `layouts` -> `formulas`."""
