@@ -1,0 +1,1 @@
+"""A small anchor-based one-stage detector of handwritten digits."""
