@@ -1,0 +1,1 @@
+"""A comparison of focal loss with the older cures for class imbalance."""
