@@ -35,7 +35,9 @@ target_link_libraries(${module} PRIVATE OpenMP::OpenMP_CXX)
 function(add_cpu_build name)
   add_library(cpu_${name} OBJECT csrc/cpu/kernel.cpp)
   target_compile_definitions(cpu_${name} PRIVATE FOCAL_CPU_KERNEL=run_${name})
-  target_compile_options(cpu_${name} PRIVATE ${ARGN})
+  # GCC interleaves independent vectors only when told to schedule before allocating registers.
+  target_compile_options(cpu_${name} PRIVATE ${ARGN}
+                         "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   target_link_libraries(cpu_${name} PRIVATE OpenMP::OpenMP_CXX)
   target_link_libraries(${module} PRIVATE cpu_${name})
 endfunction()

@@ -24,7 +24,7 @@ struct Array {
 
 // What Forward used. Backward reads this and never the user's tensors, which may have changed.
 struct Record {
-  double expected_upstream;  // NaN when unknown
+  double expected_upstream;  // 0 when unknown
   double divisor;
 };
 

@@ -6,12 +6,23 @@
 
 namespace focal {
 
-// The loss stays in two factors, so that a sum can take it in one multiply-add.
+// Loss and slope each stay in two factors: a sum takes the loss in one multiply-add, and where the
+// first factors are one and the same, a weight costs one multiply.
 template <class Real>
 struct Term {
-  Real loss_factor, entropy, slope;
+  Real loss_factor, loss_rest, slope_factor, slope_rest;
 
-  FOCAL_INLINE Real loss() const { return loss_factor * entropy; }
+  FOCAL_INLINE Real loss() const { return loss_factor * loss_rest; }
+  FOCAL_INLINE Real slope() const { return slope_factor * slope_rest; }
+
+  FOCAL_INLINE Term times(Real weight) const {
+    return {loss_factor * weight, loss_rest, slope_factor * weight, slope_rest};
+  }
+
+  // The term of -x, as a function of x.
+  FOCAL_INLINE Term mirrored(bool mirror = true) const {
+    return {loss_factor, loss_rest, slope_factor, mirror ? -slope_rest : slope_rest};
+  }
 };
 
 // The sigmoid at +|x| and -|x|, from which every formula picks without a subtraction.
@@ -51,12 +62,7 @@ FOCAL_INLINE Term<Real> modulated(Real x, Real t, Real a, Real gamma, Real slope
   const Real entropy = s.cross_entropy(x, up ? 1 - t : t, factor);
   const Real error = mad(1 - t, p, -t * not_p);
   const Real finite_entropy = at_most(entropy, Limits<Real>::largest);
-  return {factor, entropy, factor * mad(slope_gamma * not_p, finite_entropy, error)};
-}
-
-template <class Real>
-FOCAL_INLINE Term<Real> mirrored(Term<Real> term, bool mirror = true) {
-  return {term.loss_factor, term.entropy, mirror ? -term.slope : term.slope};
+  return {factor, entropy, factor, mad(slope_gamma * not_p, finite_entropy, error)};
 }
 
 // a m^gamma B(x, t) for a soft target. m is t (1 - p) + (1 - t) p, or |p - t| if `distance`.
@@ -71,20 +77,18 @@ FOCAL_INLINE Term<Real> soft(Real x, Real t, Real a, Real gamma) {
   const Real m = distance ? std::fabs(error) : mad(right, s.low, missed);
   // dm = direction * high * low
   const Real direction = distance ? Real(error > 0) - Real(error < 0) : wrong - right;
-  Real factor, entropy, slope;
   if constexpr (square) {
-    const Real am = a * m;
-    factor = am * m;
-    entropy = s.cross_entropy(x, wrong, factor);
-    slope = am * mad(2 * direction, unit_product(s.high * s.low, entropy), m * error);
+    const Real am = a * m, entropy = s.cross_entropy(x, wrong, am * m);
+    const Real rest = mad(2 * direction, unit_product(s.high * s.low, entropy), m * error);
+    return Term<Real>{am * m, entropy, am, rest}.mirrored(!up);
   } else {
-    factor = a * unit_power<precision>(m, gamma);
-    entropy = s.cross_entropy(x, wrong, factor);
+    const Real factor = a * unit_power<precision>(m, gamma),
+               entropy = s.cross_entropy(x, wrong, factor);
     const Real relative = s.high * s.low * reciprocal(at_least(m, Limits<Real>::smallest));
-    slope =
-        factor * mad(gamma * direction * relative, at_most(entropy, Limits<Real>::largest), error);
+    const Real rest =
+        mad(gamma * direction * relative, at_most(entropy, Limits<Real>::largest), error);
+    return Term<Real>{factor, entropy, factor, rest}.mirrored(!up);
   }
-  return {factor, entropy, up ? slope : -slope};
 }
 
 // p^gamma sp(x), the hot formula.
@@ -96,7 +100,7 @@ FOCAL_INLINE Term<Real> hard(Real x, Real gamma, Real slope_gamma) {
   const Real p = up ? s.high : s.low, not_p = up ? s.low : s.high;
   const Real softplus = s.tail_plus(at_least(x, Real(0)));
   const Real modulator = square ? p * p : s.power(x, gamma);
-  return {modulator, softplus, modulator * mad(slope_gamma, unit_product(not_p, softplus), p)};
+  return {modulator, softplus, modulator, mad(slope_gamma, unit_product(not_p, softplus), p)};
 }
 
 // What a kernel evaluates at every logit. With labels that is the negative's formula.
@@ -150,7 +154,7 @@ FOCAL_INLINE Term<Real> evaluate(const Coefficients<Real>& c, Real x, Real t) {
     const Real a =
         square ? (base * base) * (base * base)
                : at_least(unit_power<precision>(base, c.beta), Limits<Real>::smallest) + 0 * t;
-    return mirrored<Real>({a * term.loss_factor, term.entropy, a * term.slope}, peak);
+    return term.times(a).mirrored(peak);
   }
 }
 
@@ -162,7 +166,7 @@ FOCAL_INLINE Term<Real> evaluate_positive(const Coefficients<Real>& c, Real x, R
   } else if constexpr (loss == Loss::Varifocal) {
     return modulated(x, score, score, Real(0), Real(0));
   } else {
-    return mirrored(modulated(-x, c.smoothing, c.positive_weight, c.gamma, c.gamma));
+    return modulated(-x, c.smoothing, c.positive_weight, c.gamma, c.gamma).mirrored();
   }
 }
 

@@ -10,6 +10,14 @@
 namespace focal::cpu {
 namespace {
 
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
 template <class Real>
 class BlockKernel {
  public:
@@ -85,13 +93,28 @@ class BlockKernel {
     const Real* logits = logits_;
     Real *losses = losses_, *gradient = gradient_;
     const int size = block_.size;
-#pragma GCC ivdep
-    for (int i = 0; i < size; ++i) {
-      const Real target = takes_targets(formula) ? targets[i] : 0;
-      const Term<Real> term = evaluate<formula, Precision::Fine>(c, logits[i], target);
+    const auto term_at = [&](int i) __attribute__((always_inline)) {
+      return evaluate<formula, Precision::Fine>(c, logits[i],
+                                                takes_targets(formula) ? targets[i] : 0);
+    };
+    const auto store = [&](int i, Term<Real> term) __attribute__((always_inline)) {
       losses[i] = term.loss() * scale;
-      if (with_gradient) gradient[i] = scaled_gradient<Real>(term.slope, first, second);
+      if (with_gradient) gradient[i] = scaled_gradient<Real>(term.slope(), first, second);
+    };
+    // One vector's operations wait on each other, so four vectors are interleaved.
+    constexpr int lanes = kVectorBytes / sizeof(Real);
+    int done = 0;
+    for (; done + 4 * lanes <= size; done += 4 * lanes) {
+#pragma GCC ivdep
+      for (int lane = 0; lane < lanes; ++lane) {
+        const int i = done + lane;
+        const Term<Real> a = term_at(i), b = term_at(i + lanes);
+        const Term<Real> d = term_at(i + 2 * lanes), e = term_at(i + 3 * lanes);
+        store(i, a), store(i + lanes, b), store(i + 2 * lanes, d), store(i + 3 * lanes, e);
+      }
     }
+#pragma GCC ivdep
+    for (int i = done; i < size; ++i) store(i, term_at(i));
   }
 
   template <Formula formula>
@@ -153,7 +176,7 @@ class BlockKernel {
       for (int i = 0; i < padded; ++i) {
         const Term<Real> term = evaluate_positive<loss()>(c, logits[i], scores[i]);
         logits[i] = term.loss();
-        scores[i] = term.slope;
+        scores[i] = term.slope();
       }
     });
     for (int i = 0; i < count; ++i) {

@@ -26,7 +26,7 @@ struct Dense {
       const Span span = tile_span<E::size, E::packs>(begin, size);
       uint4 logits[E::packs];
       typename E::Values targets[E::packs], weights[E::packs];
-      load_logits<T>(e.args.logits, span, logits);
+      load_packs<T>(e.args.logits, span, logits);
       load_values<T>(e.args.targets, span, targets);
       if constexpr (E::weighted) load_weights<E>(e.args, span, weights);
       admit(e, targets, weights);

@@ -51,23 +51,22 @@ struct Evaluator {
       FOCAL_UNROLL
       for (int i = 0; i < size; ++i) {
         const Real target = takes_targets(formula) ? targets[p].at[i] : 0;
-        const Term<Real> term = evaluate<formula, precision>(coefficients, x.at[i], target);
+        Term<Real> term = evaluate<formula, precision>(coefficients, x.at[i], target);
+        if (weighted) term = term.times(weights.at[i]);
         const bool keep = !(skip >> (p * size + i) & 1) && (!weighted || weights.at[i] != 0);
-        const Real weight = weighted ? weights.at[i] : 1;
-        const Real slope = per_logit_upstream() ? term.slope * upstream[p].at[i] : term.slope;
-        const Real added = pinned(mad(term.loss_factor * weight, term.entropy, span_sum));
-        const Real scaled = pinned(scaled_gradient<T>(slope, first * weight, scaling.second));
+        const Real slope = per_logit_upstream() ? term.slope() * upstream[p].at[i] : term.slope();
+        const Real added = pinned(mad(term.loss_factor, term.loss_rest, span_sum));
+        const Real scaled = pinned(scaled_gradient<T>(slope, first, scaling.second));
         span_sum = keep ? added : span_sum;
-        losses.at[i] = keep ? term.loss() * weight * (scaling.loss * factor) : 0;
+        losses.at[i] = keep ? term.loss() * (scaling.loss * factor) : 0;
         gradient.at[i] = keep ? scaled : 0;
       }
       if (args.gradient.data) store_pack<T>(args.gradient, span, p, gradient);
-      if (per_logit_losses()) {
-        if (wide_losses())
-          store_pack<Real>(args.losses, span, p, losses);
-        else
-          store_pack<T>(args.losses, span, p, losses);
-      }
+      if (!per_logit_losses()) continue;
+      if (wide_losses())
+        store_pack<Real>(args.losses, span, p, losses);
+      else
+        store_pack<T>(args.losses, span, p, losses);
     }
     sum += span_sum * factor;
   }
@@ -85,10 +84,11 @@ struct Evaluator {
       term = evaluate_positive<decltype(loss)::value>(coefficients, x, admitted(score));
     });
     sum += term.loss() * weight;
-    if (per_logit_upstream()) term.slope *= read<Real>(args.upstream, offset);
+    const Real slope =
+        term.slope() * (per_logit_upstream() ? read<Real>(args.upstream, offset) : 1);
     if (args.gradient.data) {
       static_cast<T*>(args.gradient.data)[offset] =
-          narrow<T>(scaled_gradient<T>(term.slope, scaling.first * weight, scaling.second));
+          narrow<T>(scaled_gradient<T>(slope, scaling.first * weight, scaling.second));
     }
     if (per_logit_losses()) {
       const Real loss = term.loss() * weight * scaling.loss;

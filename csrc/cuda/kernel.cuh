@@ -24,13 +24,11 @@ FOCAL_DEVICE void rescale(const Arguments& args, Real ratio) {
   for (int64_t begin = grid_thread() / kWarp * tile; begin + tile <= count;
        begin += grid_threads() / kWarp * tile) {
     const Span span = tile_span<size, packs>(begin, tile);
-    uint4 words[packs];
-    FOCAL_UNROLL
-    for (int p = 0; p < packs; ++p)
-      words[p] = load_word<uint4>(gradient + span.first + p * span.stride);
+    uint4 stored[packs];
+    load_packs<Real>(args.gradient, span, stored);
     FOCAL_UNROLL
     for (int p = 0; p < packs; ++p) {
-      Pack<Real, size> values = unpack<Real, Real, size>({words[p]});
+      Pack<Real, size> values = unpack<Real, Real, size>({stored[p]});
       FOCAL_UNROLL
       for (int i = 0; i < size; ++i) values.at[i] *= ratio;
       store_pack<Real>(args.gradient, span, p, values);
@@ -43,12 +41,14 @@ FOCAL_DEVICE void rescale(const Arguments& args, Real ratio) {
 
 // Four resident blocks cap a thread at 64 registers. The kernels that need more take fewer.
 template <class T, Formula formula, Extras extras>
-constexpr int kResidentBlocks = sizeof(T) == 8 || extras == Extras::PerLogit                ? 2
-                                : extras == Extras::Weights || formula == Formula::Smoothed ? 3
-                                                                                            : 4;
+FOCAL_INLINE constexpr int resident_blocks() {
+  if (sizeof(T) == 8 || extras == Extras::PerLogit) return 2;
+  if (extras == Extras::Weights) return formula == Formula::HardSquare ? 3 : 2;
+  return formula == Formula::Smoothed ? 3 : 4;
+}
 
 template <class T, class Layout, Formula formula, Extras extras>
-__global__ void __launch_bounds__(kMaxThreads, (kResidentBlocks<T, formula, extras>))
+__global__ void __launch_bounds__(kMaxThreads, (resident_blocks<T, formula, extras>()))
     focal_loss_kernel(const __grid_constant__ Parameters<RealOf<T>, Layout> parameters) {
   const Arguments& args = parameters.args;
   const auto scaling = read_scaling<T>(args);

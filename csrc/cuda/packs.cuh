@@ -85,7 +85,7 @@ FOCAL_DEVICE Pack<T, size> round_pack(const Pack<Real, size>& values) {
 
 // Absent logits read as -inf: a negative with no loss.
 template <class T>
-__device__ __noinline__ uint4 gather_logits(const T* source, uint32_t present) {
+__device__ __noinline__ uint4 gather_pack(const T* source, uint32_t present) {
   Pack<T, kPackSize<T>> logits;
   FOCAL_UNROLL
   for (int i = 0; i < kPackSize<T>; ++i) {
@@ -118,7 +118,7 @@ __device__ __noinline__ void scatter(T* destination, Words<T, size> words, uint3
 
 // Issues every load before the first is needed.
 template <class T, int packs>
-FOCAL_DEVICE void load_logits(Array array, const Span& span, uint4 (&logits)[packs]) {
+FOCAL_DEVICE void load_packs(Array array, const Span& span, uint4 (&logits)[packs]) {
   const T* source = static_cast<const T*>(array.data) + span.first;
   if (span.whole && aligned(array.data)) {
     FOCAL_UNROLL
@@ -128,7 +128,7 @@ FOCAL_DEVICE void load_logits(Array array, const Span& span, uint4 (&logits)[pac
   } else {
     FOCAL_UNROLL
     for (int p = 0; p < packs; ++p) {
-      logits[p] = gather_logits(source + p * span.stride, span.present >> p * kPackSize<T>);
+      logits[p] = gather_pack(source + p * span.stride, span.present >> p * kPackSize<T>);
     }
   }
 }
@@ -162,9 +162,8 @@ FOCAL_DEVICE void store_pack(Array array, const Span& span, int p, const Pack<Re
   const auto words = bit_cast<Words<T, size>>(round_pack<T>(values));
   if (!span.whole) return scatter<T, size>(destination, words, span.present >> p * size);
   FOCAL_UNROLL
-  for (int i = 0; i < int(sizeof words / 16); ++i) {
+  for (int i = 0; i < size / kPackSize<T>; ++i)
     store_word(destination + i * kPackSize<T>, words.at[i]);
-  }
 }
 
 // A lane's share of the tile that its warp takes from a flat array: adjacent lanes, adjacent packs.

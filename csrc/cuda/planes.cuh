@@ -63,7 +63,7 @@ struct Planes {
     const auto load = [&](int slot) {
       span.packs = slots - slot < E::packs ? slots - slot : E::packs;
       span.present = present * repeat & low_bits(span.packs * E::size);
-      load_logits<typename E::T>(args.logits, span, logits);
+      load_packs<typename E::T>(args.logits, span, logits);
     };
     load(0);  // in flight together with the labels
 

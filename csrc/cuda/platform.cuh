@@ -22,7 +22,7 @@ namespace focal::cuda {
 template <class Parameter>
 void launch(void (*kernel)(Parameter), int blocks, int threads, void* stream,
             const Parameter& parameter) {
-  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)> > >(parameter);
+  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(parameter);
 }
 
 template <class T>

@@ -42,7 +42,7 @@ struct Rows {
       tile.size = count - begin < E::tile ? int(count - begin) : E::tile;
       const Span span = tile_span<E::size, E::packs>(begin, tile.size);
       uint4 logits[E::packs];
-      load_logits<typename E::T>(args.logits, span, logits);
+      load_packs<typename E::T>(args.logits, span, logits);
       tile.rows = near_row(tile.column + tile.size - 1) + 1;
       const bool special = any_special(args, tile);
       const auto weigh = [&](int p) { return pack_weights(e, tile, p); };
@@ -133,26 +133,32 @@ struct Rows {
     const uint32_t classes = e.args.middle, last = tile.rows - 1;
     const uint32_t at = tile.column + (p * kWarp + lane_index()) * E::size;
     const uint32_t row = near_row(at);
-    uint32_t column = at - row * classes;
+    const uint32_t column = at - row * classes;
     // Rows past the end of the input belong to absent logits.
     const auto row_weight = [&](uint32_t r) {
       return e.anchor_weight(tile.row + (r < last ? r : last));
     };
     typename E::Values weights;
     if (classes >= E::size) {  // the pack touches two rows at most
-      const auto before = row_weight(row), after = row_weight(row + 1);
       const int split = classes - column;
-      FOCAL_UNROLL
-      for (int i = 0; i < E::size; ++i) weights.at[i] = i < split ? before : after;
+      if (e.args.weight.data) {
+        const auto before = row_weight(row), after = row_weight(row + 1);
+        FOCAL_UNROLL
+        for (int i = 0; i < E::size; ++i) weights.at[i] = i < split ? before : after;
+      } else {
+        FOCAL_UNROLL
+        for (int i = 0; i < E::size; ++i) weights.at[i] = 1;
+      }
+      if (const auto* by_class = static_cast<const typename E::Real*>(e.args.class_weight.data)) {
+        FOCAL_UNROLL
+        for (int i = 0; i < E::size; ++i)
+          weights.at[i] *= (by_class + (i < split ? int(column) : -split))[i];
+      }
     } else {
       FOCAL_UNROLL
-      for (int i = 0; i < E::size; ++i) weights.at[i] = row_weight(near_row(at + i));
-    }
-    if (e.args.class_weight.data) {
-      FOCAL_UNROLL
       for (int i = 0; i < E::size; ++i) {
-        weights.at[i] *= e.class_weight(column);
-        if (++column == classes) column = 0;
+        const uint32_t own = near_row(at + i);
+        weights.at[i] = row_weight(own) * e.class_weight(at + i - own * classes);
       }
     }
     return weights;

@@ -57,10 +57,8 @@ def make_job(
     options: Options,
     buffers: Buffers,
     divisor: float = 1.0,
-    expected_upstream: float = math.nan,
+    expected_upstream: float = 0.0,
 ) -> Job:
-    # A traced graph may be run on other strides than it was arranged for.
-    operands = Operands(*[None if each is None else each.contiguous() for each in operands])
     inputs, weight = operands.inputs, operands.weight
     sizes = tuple(inputs.shape)
     shape: Triple = (1, 1, inputs.numel())

@@ -13,7 +13,7 @@ class LaunchShape(NamedTuple):
 
 LAUNCH_SHAPES = {
     "cuda": LaunchShape(warps=8, blocks_per_multiprocessor=12),
-    "triton": LaunchShape(warps=2, blocks_per_multiprocessor=32),
+    "triton": LaunchShape(warps=1, blocks_per_multiprocessor=64),
 }
 
 

@@ -70,7 +70,7 @@ class CudaKernel:
         except RuntimeError as error:
             raise RuntimeError(
                 f"the kernels, built for {built}, do not load ({error}): update the driver, or "
-                "reinstall with an nvcc that the driver supports and this card in TORCH_CUDA_ARCH_LIST"
+                "reinstall with an nvcc that it supports and this card in TORCH_CUDA_ARCH_LIST"
             ) from error
         return f"built for {built}"
 

@@ -1,4 +1,4 @@
-"""The Triton backend. Triton is imported on first use, since CPU builds of torch come without it."""
+"""The Triton backend. It imports Triton on first use, since CPU builds of torch have none."""
 
 import torch
 

@@ -23,8 +23,10 @@ def _smallest(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _logistic(x: tl.tensor, COARSE: tl.constexpr) -> tuple[tl.tensor, ...]:
-    """sigmoid(|x|), sigmoid(-|x|), e = exp(-|x|) and log(1 + e) / e."""
-    e = tl.exp2(tl.abs(x) * -LOG2_E)
+    """x > 0, sigmoid(|x|), sigmoid(-|x|), e = exp(-|x|) and log(1 + e) / e."""
+    # A test of x itself would be narrowed to 16 bits and moved up, where predicates run out.
+    scaled = x * LOG2_E
+    e = tl.exp2(tl.abs(scaled) * -1.0)
     d = 1.0 + e
     if x.dtype == tl.float64:
         high = 1.0 / d
@@ -40,7 +42,7 @@ def _logistic(x: tl.tensor, COARSE: tl.constexpr) -> tuple[tl.tensor, ...]:
             ratio = tl.fma(tl.fma(ratio, e, 0.178472161), e, -0.245368689)
             ratio = tl.fma(tl.fma(ratio, e, 0.332840651), e, -0.499981791)
         ratio = tl.fma(ratio, e, 1.0)
-    return high, e * high, e, ratio
+    return scaled > 0, high, e * high, e, ratio
 
 
 @triton.jit
@@ -69,8 +71,8 @@ def hard(
     COARSE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """p^gamma sp(x)"""
-    high, low, e, ratio = _logistic(x, COARSE and SQUARE)
-    p, not_p = tl.where(x > 0, high, low), tl.where(x > 0, low, high)
+    up, high, low, e, ratio = _logistic(x, COARSE and SQUARE)
+    p, not_p = tl.where(up, high, low), tl.where(up, low, high)
     softplus = tl.fma(e, ratio, tl.maximum(x, 0.0))
     modulator = p * p if SQUARE else _sigmoid_power(x, e, ratio, gamma)
     product = not_p * softplus
@@ -83,10 +85,10 @@ def modulated(
     x: tl.tensor, t: tl.tensor, a: tl.tensor, gamma: tl.tensor, slope_gamma: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
     """a p^gamma B(x, t)"""
-    high, low, e, ratio = _logistic(x, False)
-    p, not_p = tl.where(x > 0, high, low), tl.where(x > 0, low, high)
+    up, high, low, e, ratio = _logistic(x, False)
+    p, not_p = tl.where(up, high, low), tl.where(up, low, high)
     factor = a * _sigmoid_power(x, e, ratio, gamma)
-    entropy = tl.fma(e, ratio, _linear_part(x, tl.where(x > 0, 1.0 - t, t), factor))
+    entropy = tl.fma(e, ratio, _linear_part(x, tl.where(up, 1.0 - t, t), factor))
     error = tl.fma(1.0 - t, p, -t * not_p)
     return factor * entropy, factor * tl.fma(slope_gamma * not_p, _finite(entropy), error)
 
@@ -102,8 +104,8 @@ def soft(
     COARSE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """a m^gamma B(x, t), where m is t (1 - p) + (1 - t) p, or |p - t| if DISTANCE."""
-    high, low, e, ratio = _logistic(x, COARSE)
-    wrong, right = tl.where(x > 0, 1.0 - t, t), tl.where(x > 0, t, 1.0 - t)
+    up, high, low, e, ratio = _logistic(x, COARSE)
+    wrong, right = tl.where(up, 1.0 - t, t), tl.where(up, t, 1.0 - t)
     error = tl.fma(-right, low, wrong * high)
     if DISTANCE:
         m = tl.abs(error)
@@ -118,7 +120,7 @@ def soft(
     else:
         relative = high * low / tl.maximum(m, _smallest(m))
         slope = factor * tl.fma(gamma * direction * relative, _finite(entropy), error)
-    return factor * entropy, tl.where(x > 0, slope, -slope)
+    return factor * entropy, tl.where(up, slope, -slope)
 
 
 @triton.jit

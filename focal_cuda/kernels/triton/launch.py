@@ -60,9 +60,8 @@ def configure(job: Job, warps: int) -> Config:
     labels, bytes_each = takes_labels(options.loss), inputs.element_size()
     vector = 16 // bytes_each
     in_planes = labels and inner > 1
-    # Four vectors a thread, or two where more than the logits is loaded per logit.
-    short_rows = labels and not in_planes and middle < vector
-    tile = 32 * warps * vector * (2 if not labels or job.upstream_per_logit or short_rows else 4)
+    # Two vectors a thread in a flat tile: with four, the compiler runs out of registers.
+    tile = 32 * warps * vector * 2
     tile_rows = triton.next_power_of_2(tile // max(middle, 1) + 2) if labels else 0
     weight_axes = None
     if not labels and job.weight_strides is not None:

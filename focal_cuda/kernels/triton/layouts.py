@@ -18,17 +18,9 @@ def _flat_tile(begin: tl.tensor, count: tl.tensor, C: tl.constexpr) -> tuple[tl.
 
 
 @triton.jit
-def _anchor_values(
-    b: tl.tuple, n: tl.tuple, anchors: tl.tensor, exists: tl.tensor, C: tl.constexpr
-) -> tuple[tl.tensor, ...]:
-    code, bad = tiles.read_codes(b, n, anchors, exists, C)
-    weight = (
-        tl.full((), 1.0, C.real) if b.weight is None else tl.load(b.weight + anchors, exists, 0.0)
-    )
-    score = (
-        tl.full((), 0.0, C.real) if b.scores is None else tl.load(b.scores + anchors, exists, 0.0)
-    )
-    return code, weight, score, bad
+def _bit(position: tl.tensor) -> tl.tensor:
+    """A logit's bit in its vector. Any other position gets bit 8, past the end of every vector."""
+    return 1 << tl.minimum(position.to(tl.uint32), 8).to(tl.int32)
 
 
 @triton.jit
@@ -41,41 +33,51 @@ def rows(
     first_row = begin // C.classes
     first_column = (begin - first_row * C.classes).to(tl.int32)
 
+    # Reading the last row again is cheaper than a mask.
+    size = C.tile if FULL else (n.count - begin).to(tl.int32)
+    last_row = (first_column + size - 1) // C.classes
+
     # Most tiles of long rows hold only background, and one look at their labels tells.
-    looks: tl.constexpr = FULL and C.tile_rows > 0 and b.weight is None and b.class_weight is None
     special = True
-    if looks:
-        row = tl.arange(0, C.tile_rows)
-        touched = row <= (first_column + C.tile - 1) // C.classes
-        labels = tl.load(b.targets + first_row + row, touched)
-        special = tl.max((touched & (labels != n.background)).to(tl.int32)) != 0
+    if FULL and C.tile_rows > 0 and b.weight is None and b.class_weight is None:
+        labels = tl.load(b.targets + first_row + tl.minimum(tl.arange(0, C.tile_rows), last_row))
+        special = tl.max((labels != n.background).to(tl.int32)) != 0
     if special:
         at = (first_column + starts).to(tl.uint32)
         lane = tl.arange(0, C.vector)[None, :]
         if C.classes >= C.vector:  # a vector touches two rows at most
-            anchors = first_row + at // C.classes
-            code, weight, score, bad = _anchor_values(b, n, anchors, anchors < n.outer, C)
-            next_code, next_weight, next_score, next_bad = _anchor_values(
-                b, n, anchors + 1, anchors + 1 < n.outer, C
+            row = tl.minimum((at // C.classes).to(tl.int32), last_row)
+            code, weight, score, bad = tiles.read_anchors(b, n, first_row, row, None, C)
+            next_code, next_weight, next_score, next_bad = tiles.read_anchors(
+                b, n, first_row, tl.minimum(row + 1, last_row), None, C
             )
-            column = (at % C.classes).to(tl.int32) + lane
-            wraps = column >= C.classes
-            column = tl.where(wraps, column - C.classes, column)
-            code, bad = tl.where(wraps, next_code, code), bad | next_bad
+            start = (at % C.classes).to(tl.int32)
+            split = C.classes - start
+            # One bit per logit, worked out once per vector.
+            positives = _bit(code - start) | _bit(tl.where(next_code < 0, -1, next_code + split))
+            own_row = (1 << tl.minimum(split, C.vector)) - 1
+            kept = tl.where(code != tiles.IGNORED, own_row, 0)
+            kept |= tl.where(next_code != tiles.IGNORED, ~own_row, 0)
+            positive, keep = (positives & 1 << lane) != 0, (kept & 1 << lane) != 0
+            wraps, bad = lane >= split, bad | next_bad
+            column = lane + tl.where(wraps, -split, start)
             if b.weight is not None:
                 weight = tl.where(wraps, next_weight, weight)
             if b.scores is not None:
                 score = tl.where(wraps, next_score, score)
         else:
             at = at + lane.to(tl.uint32)
-            anchors = first_row + at // C.classes
-            code, weight, score, bad = _anchor_values(b, n, anchors, anchors < n.outer, C)
+            row = tl.minimum((at // C.classes).to(tl.int32), last_row)
+            code, weight, score, bad = tiles.read_anchors(b, n, first_row, row, None, C)
             column = (at % C.classes).to(tl.int32)
-        sums = tiles.labelled(b, n, offsets, mask, x, (column, code, weight, score), C)
-        sums += tiles.reject_labels(bad)
+            positive, keep = code == column, code != tiles.IGNORED
+        # First, because values that must outlive an assertion's call crowd the registers.
+        rejected = tiles.reject_labels(bad)
+        anchors = column, positive, keep, weight, score
+        sums = rejected + tiles.labelled(b, n, offsets, mask, x, anchors, C)
     else:
         term, factor = tiles.negatives(n, x, C)
-        sums = tiles.finish(b, n, offsets, mask, term, factor, None, C)
+        sums = tiles.finish(b, n, offsets, mask, term, (factor, factor * n.first), None, C)
     return sums
 
 
@@ -104,7 +106,9 @@ def planes(b: tl.tuple, n: tl.tuple, item: tl.tensor, C: tl.constexpr) -> tl.ten
     strips, groups = tl.cdiv(inner, C.strip), tl.cdiv(C.classes, C.group)
     outer, first_class = item // strips // groups, (item // strips % groups).to(tl.int32) * C.group
     position = item % strips * C.strip + tl.arange(0, C.strip)[None, :]
-    code, weight, score, bad = _anchor_values(b, n, outer * inner + position, position < inner, C)
+    code, weight, score, bad = tiles.read_anchors(
+        b, n, outer * inner, position, position < inner, C
+    )
     sums = tl.zeros([C.tile // C.strip], C.real) + tiles.reject_labels(bad)
     for start in range(
         first_class, tl.minimum(first_class + C.group, C.classes), C.tile // C.strip
@@ -113,5 +117,6 @@ def planes(b: tl.tuple, n: tl.tuple, item: tl.tensor, C: tl.constexpr) -> tl.ten
         offsets = (outer * C.classes + column) * inner + position
         mask = (column < C.classes) & (position < inner)
         x = tl.load(b.logits + offsets, mask).to(C.real)
-        sums += tiles.labelled(b, n, offsets, mask, x, (column, code, weight, score), C)
+        anchors = column, code == column, code != tiles.IGNORED, weight, score
+        sums += tiles.labelled(b, n, offsets, mask, x, anchors, C)
     return sums

@@ -19,9 +19,7 @@ IGNORED = tl.constexpr(-2)
 
 
 @triton.jit
-def load(
-    pointers: tl.tensor, mask: tl.tensor, dtype: tl.constexpr, other: tl.constexpr
-) -> tl.tensor:
+def load(pointers: tl.tensor, mask: tl.tensor, dtype: tl.constexpr, other: tl.tensor) -> tl.tensor:
     if mask is None:
         return tl.load(pointers).to(dtype)
     else:
@@ -37,17 +35,21 @@ def _admit(values: tl.tensor, MESSAGE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def read_codes(
-    b: tl.tuple, n: tl.tuple, anchors: tl.tensor, mask: tl.tensor, C: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """The anchors' classes or codes, and whether each label is bad."""
-    labels = tl.load(b.targets + anchors, mask).to(tl.int64)
-    is_class = (labels >= 0) & (labels < C.classes)
-    codes = tl.where(labels == n.background, BACKGROUND, IGNORED)
-    bad = mask & ~is_class & (labels != n.background) & (labels != n.ignore)
+def read_anchors(
+    b: tl.tuple, n: tl.tuple, first: tl.tensor, index: tl.tensor, mask: tl.tensor, C: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """Each anchor's class or code, weight and score, and whether its label is bad."""
+    labels = load(b.targets + first + index, mask, tl.int64, n.background)
+    code = tl.where(labels == n.background, BACKGROUND, IGNORED)
+    code = tl.where(labels.to(tl.uint64) < C.classes, labels.to(tl.int32), code)
+    bad = (code == IGNORED) & (labels != n.ignore)
+    weight, score = tl.full((), 1.0, C.real), tl.full((), 0.0, C.real)
     if b.weight is not None:
-        bad &= tl.load(b.weight + anchors, mask, 0.0) != 0
-    return tl.where(mask, tl.where(is_class, labels.to(tl.int32), codes), IGNORED), bad
+        weight = load(b.weight + first + index, mask, C.real, 0.0)
+        bad &= weight != 0
+    if b.scores is not None:
+        score = load(b.scores + first + index, mask, C.real, 0.0)
+    return code, weight, score, bad
 
 
 @triton.jit
@@ -68,16 +70,18 @@ def finish(
     offsets: tl.tensor,
     mask: tl.tensor,
     term: tl.tuple,
-    weight: tl.tensor,
+    weights: tl.tuple,
     keep: tl.tensor,
     C: tl.constexpr,
 ) -> tl.tensor:
-    """Stores the outputs, and returns the weighted loss summed along each vector."""
+    """Stores the outputs, and returns the weighted loss summed along each vector. `weights` has the
+    loss's factor and the slope's, which includes `n.first`."""
     loss, slope = term
+    weight, scale = weights
     if b.gradient is not None:
         if C.upstream_per_logit:
             slope *= load(b.upstream + offsets, mask, C.real, 0.0)
-        gradient = slope * (n.first * weight)
+        gradient = slope * scale
         if C.rescalable:
             gradient *= n.second
         if keep is not None:
@@ -116,13 +120,13 @@ def labelled(
     anchors: tl.tuple,
     C: tl.constexpr,
 ) -> tl.tensor:
-    """A tile that may hold positives. `anchors` gives each logit's class and its anchor's code,
-    weight and score."""
-    column, code, weight, score = anchors
-    positive, keep = code == column, code != IGNORED
+    """A tile that may hold positives. `anchors` gives, for each logit, its class, whether it is a
+    positive, whether it counts, and its anchor's weight and score."""
+    column, positive, keep, weight, score = anchors
     if b.class_weight is not None:
         weight = weight * tl.load(b.class_weight + column, column < C.classes, 0.0)
-    if b.weight is not None or b.class_weight is not None:
+    unweighted: tl.constexpr = b.weight is None and b.class_weight is None
+    if not unweighted:
         keep = keep & (weight != 0)
     if mask is not None:
         keep = keep & mask
@@ -132,13 +136,19 @@ def labelled(
         a = tl.where(positive, n.positive_weight, n.negative_weight)
         if C.modulated:
             loss, slope = formulas.modulated(z, n.smoothing, a, n.gamma, n.gamma)
+            scale = tl.where(positive, -n.first, n.first) * weight
         else:
+            # A logit of -inf has no loss. Masking what goes in keeps no predicates waiting.
+            z = tl.where(keep, z, float("-inf"))
             loss, slope = formulas.hard(z, n.gamma, n.gamma, C.square, C.coarse)
-            weight = weight * a
-        slope = tl.where(positive, -slope, slope)
+            scale = tl.where(positive, n.positive_weight * -n.first, n.negative_weight * n.first)
+            scale = tl.where(keep, scale * weight, 0.0)
+            weight = a if unweighted else tl.where(keep, a * weight, 0.0)
+            if b.losses is None and not C.upstream_per_logit:
+                keep = None
     else:
         term, factor = negatives(n, x, C)
-        loss, slope = term[0] * factor, term[1] * factor
+        loss, slope, scale = term[0] * factor, term[1] * factor, n.first * weight
         if tl.max((positive & keep).to(tl.int32)) != 0:
             q = _admit(tl.where(positive & keep, score, 0.0), "a score is outside [0, 1]")
             if C.loss == QUALITY:
@@ -147,7 +157,7 @@ def labelled(
                 zero = tl.full((), 0.0, C.real)
                 own = formulas.modulated(x, q, q, zero, zero)
             loss, slope = tl.where(positive, own[0], loss), tl.where(positive, own[1], slope)
-    return finish(b, n, offsets, mask, (loss, slope), weight, keep, C)
+    return finish(b, n, offsets, mask, (loss, slope), (weight, scale), keep, C)
 
 
 @triton.jit
@@ -170,4 +180,5 @@ def dense(
     else:
         a = tl.fma(n.positive_weight, t, n.negative_weight * (1.0 - t))
         term = formulas.soft(x, t, a, n.gamma, False, C.square, C.coarse)
-    return finish(b, n, offsets, mask, term, weight, None if b.weight is None else weight != 0, C)
+    keep = None if b.weight is None else weight != 0
+    return finish(b, n, offsets, mask, term, (weight, n.first * weight), keep, C)
