@@ -32,7 +32,7 @@ def tensor(name: str, value: Any, dtypes: tuple[torch.dtype, ...], inputs: Tenso
         raise TypeError(f"{name} must have {KINDS[dtypes]}, got {value.dtype}")
     if value.layout != torch.strided or value.is_nested:
         raise TypeError(f"{name} must be an ordinary strided tensor, not a sparse or nested one")
-    if value.device != inputs.device:
+    if value is not inputs and value.device != inputs.device:
         raise ValueError(f"{name} is on {value.device}, but inputs is on {inputs.device}")
 
 
@@ -41,15 +41,18 @@ def _shape(name: str, value: Tensor, expected: tuple[int, ...], meaning: str) ->
         raise ValueError(f"{name} must have {meaning}, {list(expected)}, got {list(value.shape)}")
 
 
-def _weight(weight: Tensor | None, inputs: Tensor, name: str, shape: torch.Size) -> None:
-    if weight is None:
-        return
-    tensor("weight", weight, WEIGHTS, inputs)
-    pairs = zip(reversed(weight.shape), reversed(shape), strict=False)
-    if weight.dim() > len(shape) or any(own != 1 and own != size for own, size in pairs):
+def broadcasts(name: str, value: Tensor, other: str, shape: torch.Size) -> None:
+    pairs = zip(reversed(value.shape), reversed(shape), strict=False)
+    if value.dim() > len(shape) or any(own != 1 and own != size for own, size in pairs):
         raise ValueError(
-            f"weight must broadcast to the shape of {name}, {list(shape)}, got {list(weight.shape)}"
+            f"{name} must broadcast to the shape of {other}, {list(shape)}, got {list(value.shape)}"
         )
+
+
+def _weight(weight: Tensor | None, inputs: Tensor, other: str, shape: torch.Size) -> None:
+    if weight is not None:
+        tensor("weight", weight, WEIGHTS, inputs)
+        broadcasts("weight", weight, other, shape)
 
 
 def _number(name: str, value: Any) -> None:
@@ -59,6 +62,8 @@ def _number(name: str, value: Any) -> None:
 
 def coefficient(name: str, value: Any, high: float = math.inf, *, off: bool = False) -> Scalar:
     """A finite value in [0, high], or -1 where that switches it off."""
+    if isinstance(value, (float, int)) and 0 <= value < high:
+        return float(value)
     if isinstance(value, Tensor):
         if not readable_on_host(value):
             return value
@@ -77,9 +82,10 @@ def coefficient(name: str, value: Any, high: float = math.inf, *, off: bool = Fa
 
 def scale(name: str, value: Any, inputs: Tensor) -> Scalar | None:
     """A normalizer or a grad_scale."""
+    if value is None or isinstance(value, (float, int)):
+        return value
     if not isinstance(value, Tensor):
-        if value is not None:
-            _number(name, value)
+        _number(name, value)
         return value
     if value.numel() != 1:
         raise ValueError(f"{name} must have one element, got shape {list(value.shape)}")
@@ -96,9 +102,11 @@ def scores(value: Any, inputs: Tensor) -> Tensor:
 
 
 def _index(name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
     if isinstance(value, bool | Tensor) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an int, got {type(value).__name__}")
-    return value if isinstance(value, int) else operator.index(value)
+    return operator.index(value)
 
 
 def _special_label(name: str, value: Any, classes: int) -> int:

@@ -11,7 +11,7 @@ Layer = TypeVar("Layer", bound=torch.nn.Module)
 def init_prior_bias(layer: Layer, prior: float = 0.01) -> Layer:
     """Sets a classification layer's bias so that every class starts at probability `prior`.
 
-    Without it the many negatives dominate the first gradients (Lin et al., 2017). Returns the layer.
+    Without it the negatives dominate the first gradients (Lin et al., 2017). Returns the layer.
     """
     if not 0 < prior < 1:
         raise ValueError(f"prior must be a probability strictly between 0 and 1, got {prior}")

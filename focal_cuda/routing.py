@@ -4,20 +4,22 @@ import torch
 from torch import Tensor
 
 from . import checks, kernels, layout, ops, unfused
-from .autograd import FusedLoss
+from .autograd import FusedLoss, run_forward
 from .context import under_transform
 from .problem import Operands, Options, Scalar
 
 
 def _beyond_kernels(operands: Operands, options: Options, normalizer: Scalar | None) -> str | None:
-    for coefficient in options.coefficients:
-        if isinstance(coefficient, Tensor):
-            return "a tensor for alpha, gamma or beta"
+    tensors = [each for each in options.coefficients if not isinstance(each, float)]
+    for each in tensors:
+        checks.broadcasts("alpha, gamma or beta", each, "inputs", operands.inputs.shape)
+    if tensors:
+        return "a tensor for alpha, gamma or beta"
     if under_transform():
         return "torch.func transforms or forward-mode differentiation"
     if torch.is_grad_enabled():
         for other in (operands.targets, operands.weight, operands.class_weight, normalizer):
-            if isinstance(other, Tensor) and other.requires_grad:
+            if other is not None and isinstance(other, Tensor) and other.requires_grad:
                 return "a gradient for anything but the logits"
     return None
 
@@ -44,16 +46,16 @@ def evaluate(
         return unfused.loss(operands, options, normalizer)
 
     operands, options, restore = layout.arrange(operands, options)
+    normalizer = layout.scalar(normalizer)
     if torch.compiler.is_compiling():
         # Two functional ops: Inductor would copy a saved buffer that backward changes.
         if normalizer is not None and not isinstance(normalizer, Tensor):
             # As an op's argument, each new value would compile again.
             normalizer = inputs.new_ones((), dtype=torch.float64) * normalizer
-        loss = ops.forward(operands, options, backend, layout.scalar(normalizer), None)[0]
+        loss = ops.forward(operands, options, backend, normalizer, None)[0]
     elif inputs.requires_grad and torch.is_grad_enabled():
         expected = None if options.reduction == "none" else layout.scalar(grad_scale)
-        call = (operands, options, backend, layout.scalar(normalizer), expected)
-        loss = FusedLoss.apply(operands.inputs, call)
+        loss = FusedLoss.apply(operands.inputs, (operands, options, backend, normalizer, expected))
     else:
-        loss = ops.forward(operands, options, backend, layout.scalar(normalizer), None)[0]
+        loss = run_forward(operands, options, backend, normalizer, None)[0]
     return loss if restore is None else loss.permute(restore)

@@ -8,17 +8,21 @@ from torch import Tensor
 from . import unfused_formulas
 from .context import readable_on_host
 from .layout import signed_labels
-from .problem import Operands, Options, Scalar, bad_value_error, takes_labels
+from .problem import Coefficients, Operands, Options, Scalar, bad_value_error, takes_labels
 
 
 def _admit(values: Tensor) -> tuple[Tensor, Tensor]:
     """Targets or scores clamped to [0, 1], and where they are too far outside it."""
-    return values.clamp(0, 1), (values < -0.01) | (values > 1.01)
+    clamped = torch.where(
+        values < 0, 0.0, torch.where(values > 1, 1.0, values)
+    )  # slope 1 at both ends
+    return clamped, (values < -0.01) | (values > 1.01)
 
 
 def _losses(operands: Operands, options: Options, x: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
     """Unweighted losses, and where the labels or targets are bad. Both are 0 outside `keep`."""
-    c, axis = options.coefficients, options.class_dim
+    c = Coefficients(*[c.to(x) if isinstance(c, Tensor) else c for c in options.coefficients])
+    axis = options.class_dim
     if not takes_labels(options.loss):
         targets, bad = _admit(torch.where(keep, operands.targets.to(x.dtype), 0.0))
         losses = unfused_formulas.dense(options.loss, c, torch.where(keep, x, 0.0), targets)
@@ -67,17 +71,24 @@ def loss(operands: Operands, options: Options, normalizer: Scalar | None) -> Ten
         losses = losses + hidden
     losses = losses * torch.where(bad, math.nan, weight)
 
-    if isinstance(normalizer, Tensor):
-        normalizer = normalizer.to(x.dtype).reshape(())
-    divisor = 1 if normalizer is None else normalizer
+    # A tensor of our own, since users change theirs in place.
+    divisor = x.new_ones(())
+    if normalizer is not None:
+        own = (
+            normalizer.to(x.dtype).reshape(()).clone()
+            if isinstance(normalizer, Tensor)
+            else normalizer
+        )
+        divisor = divisor * own
     if options.reduction == "none":
-        return torch.where(keep, losses / divisor, losses).to(options.dtype)
+        # What is left out stays 0 under a normalizer of 0 or NaN.
+        return (losses / torch.where(keep | (divisor.abs() > 0), divisor, 1.0)).to(options.dtype)
     total = losses.sum() / divisor
     return total / x.numel() if options.reduction == "mean" else total
 
 
 def gradient(upstream: Tensor, operands: Operands, options: Options, divisor: Tensor) -> Tensor:
-    """A kernel's gradient as autograd can differentiate or batch it. `divisor` includes a mean's."""
+    """A kernel's gradient, in a form to differentiate or batch. `divisor` includes a mean's."""
     create_graph = torch.is_grad_enabled()
     if options.reduction == "mean":
         options = options._replace(reduction="sum")

@@ -1,6 +1,6 @@
 """The formulas in plain PyTorch, written so that autograd's derivatives are accurate as well.
 
-A `where` cannot undo a NaN in the branch that it drops, so each one also guards that branch's input.
+A `where` cannot undo a NaN in the branch that it drops, so each also guards that branch's input.
 """
 
 import torch
