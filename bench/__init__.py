@@ -1,0 +1,1 @@
+"""Benchmarks, the machine-code report and the GPU check. Run each with `python -m`."""
