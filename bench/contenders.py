@@ -22,7 +22,7 @@ from .cases import Case
 
 Loss = Callable[[Tensor], Tensor]
 
-_OURS = {
+_OURS: dict[str, tuple[Callable[..., Tensor], type[torch.nn.Module]]] = {
     "quality": (focal_cuda.quality_focal_loss, focal_cuda.QualityFocalLoss),
     "varifocal": (focal_cuda.varifocal_loss, focal_cuda.VarifocalLoss),
     "gaussian": (focal_cuda.gaussian_focal_loss, focal_cuda.GaussianFocalLoss),
@@ -101,7 +101,7 @@ class Problem:
         if not divided_outside:
             options["normalizer"] = self.positives
         function, module = _OURS[case.loss]
-        call = module(**options) if case.interface == "module" else partial(function, **options)  # type: ignore[arg-type]
+        call = module(**options) if case.interface == "module" else partial(function, **options)
 
         def loss(inputs: Tensor) -> Tensor:
             result = call(inputs, *tensors)

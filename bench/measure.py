@@ -21,7 +21,7 @@ def allocations(step: Callable[[], object], device: str = "cpu") -> list[int]:
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
         step()
-    events = profile.profiler.kineto_results.events()  # type: ignore[union-attr]
+    events = profile.profiler.kineto_results.events()
     own = [e for e in events if e.name() == "[memory]" and e.device_type().name.lower() == device]
     return [event.nbytes() for event in sorted(own, key=lambda event: event.start_ns())]
 

@@ -87,6 +87,7 @@ def cheapest_trip(code: list[Instruction], needs: dict[str, int]) -> Counter[str
     }
     best: tuple[float, Counter[str]] = (math.inf, Counter())
     for origin in [start for start in blocks if offers[start][0]]:
+        queue: list[tuple[int, int, tuple[int, ...], tuple[int, ...]]]
         queue = [(0, origin, tuple(needs.values()), (origin,))]
         seen = set()
         while queue and queue[0][0] < best[0]:

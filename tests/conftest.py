@@ -8,6 +8,9 @@ HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # or the workers' spinning threads starve each other
+
 import harness  # noqa: E402
 
 settings.register_profile(

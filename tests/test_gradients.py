@@ -66,7 +66,8 @@ def test_a_second_backward_gives_the_same_bits_in_a_new_buffer(kernel, name, dty
     first.fill_(5)
     (second,) = torch.autograd.grad(loss * upstream, x)
     assert torch.equal(second, expected) and (first == 5).all()
-    assert kernel.stages == [FORWARD, SETTLE, BACKWARD]
+    # A CPU upstream that is the expected one is recognised without a launch.
+    assert [stage for stage in kernel.stages if stage != SETTLE] == [FORWARD, BACKWARD]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -27,6 +27,7 @@ def fuse_loss(model: Model, *, grad_scale: Scalar | None = 1.0) -> Model:
     Its losses, gradients, detections and `state_dict` stay as they were. `grad_scale` is the
     upstream gradient to expect; calling again replaces it.
     """
+    fused: partial[Any]
     if isinstance(model, RetinaNet):
         head = getattr(model.head, "classification_head", model.head)
         stock, fused = RetinaNetClassificationHead, partial(_retinanet_loss, grad_scale)

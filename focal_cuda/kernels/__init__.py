@@ -1,6 +1,7 @@
 """The kernel backends, and the choice between them."""
 
 import warnings
+from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -14,7 +15,7 @@ from .triton_backend import TritonKernel
 import _focal_cuda  # isort: skip
 
 
-class Kernel(Protocol):
+class Kernel(Hashable, Protocol):
     device_type: str
 
     def probe(self, device: torch.device) -> str:

@@ -104,7 +104,7 @@ def plan(job: Job, multiprocessors: int) -> tuple[int, tuple[Any, ...], dict[str
 
     buffers, options = job.buffers, job.options
     partials = None if buffers.total is None else buffers.record.new_empty(programs)
-    pointers = Pointers(*job.operands, *buffers._replace(total=partials))
+    pointers = Pointers._make(job.operands + buffers._replace(total=partials))
     weight_stride = job.weight_strides[0] if job.weight_strides else 0
     sizes = (count, outer, middle, inner, weight_stride, options.background, options.ignore)
     doubles = struct.pack("8d", *options.coefficients, job.divisor, job.expected_upstream)

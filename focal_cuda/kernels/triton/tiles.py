@@ -111,6 +111,13 @@ def negatives(n: tl.tuple, x: tl.tensor, C: tl.constexpr) -> tuple[tl.tuple, tl.
 
 
 @triton.jit
+def _times_sign(x: tl.tensor, other: tl.tensor) -> tl.tensor:
+    bits: tl.constexpr = tl.int64 if x.dtype == tl.float64 else tl.int32
+    sign = other.to(bits, bitcast=True) & (-1 << bits.primitive_bitwidth - 1)
+    return (x.to(bits, bitcast=True) ^ sign).to(x.dtype, bitcast=True)
+
+
+@triton.jit
 def labelled(
     b: tl.tuple,
     n: tl.tuple,
@@ -132,18 +139,18 @@ def labelled(
         keep = keep & mask
 
     if C.loss == FOCAL:  # a positive is a negative's mirror image
-        z = tl.where(positive, -x, x)
-        a = tl.where(positive, n.positive_weight, n.negative_weight)
         if C.modulated:
+            z = tl.where(positive, -x, x)
+            a = tl.where(positive, n.positive_weight, n.negative_weight)
             loss, slope = formulas.modulated(z, n.smoothing, a, n.gamma, n.gamma)
             scale = tl.where(positive, -n.first, n.first) * weight
         else:
-            # A logit of -inf has no loss. Masking what goes in keeps no predicates waiting.
-            z = tl.where(keep, z, float("-inf"))
+            # One signed weight carries the side, so that no predicate waits for the formula.
+            a = tl.where(positive, -n.positive_weight, n.negative_weight)
+            z = tl.where(keep, _times_sign(x, a), float("-inf"))  # which has no loss
             loss, slope = formulas.hard(z, n.gamma, n.gamma, C.square, C.coarse)
-            scale = tl.where(positive, n.positive_weight * -n.first, n.negative_weight * n.first)
-            scale = tl.where(keep, scale * weight, 0.0)
-            weight = a if unweighted else tl.where(keep, a * weight, 0.0)
+            scale = tl.where(keep, a * n.first * weight, 0.0)
+            weight = tl.abs(a) if unweighted else tl.where(keep, tl.abs(a) * weight, 0.0)
             if b.losses is None and not C.upstream_per_logit:
                 keep = None
     else:
