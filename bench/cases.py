@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 FCOS, RETINANET, OBJECTS365 = (2, 22_400, 80), (2, 120_087, 91), (2, 201_600, 365)
+TINY = (2, 4, 8)
 ODD = (3, 17_003, 37)  # no kernel was tuned to it
 fp16, bf16 = torch.float16, torch.bfloat16
 
@@ -54,6 +55,8 @@ def _paths(shape: tuple[int, int, int], dtype: torch.dtype) -> list[Case]:
         case("label smoothing", loss="smoothed"),
         case("as a module", interface="module"),
         case("under torch.compile", interface="compiled"),
+        case("dense, as a module", loss="dense", interface="module"),
+        case("dense, gamma 0", loss="dense", gamma=0.0),
         case("dense, import swapped", loss="dense", upstream="unexpected"),
         case("dense, no reduction", loss="dense", reduction="none"),
         case("dense, anchor weights", loss="dense", weight="anchor"),
@@ -62,12 +65,26 @@ def _paths(shape: tuple[int, int, int], dtype: torch.dtype) -> list[Case]:
 
 
 def _variants(shape: tuple[int, ...], dtype: torch.dtype) -> list[Case]:
-    return [Case(loss, shape, 4, loss, dtype) for loss in ("quality", "varifocal", "gaussian")]
+    return [
+        case
+        for loss in ("quality", "varifocal", "gaussian")
+        for case in (
+            Case(loss, shape, 4, loss, dtype),
+            Case(f"{loss}, fp16 module", shape, 2.5, loss, fp16, interface="module"),
+            Case(f"{loss}, under torch.compile", shape, 2.5, loss, dtype, interface="compiled"),
+        )
+    ]
 
 
 CPU_CASES = [
-    Case("64 logits", (2, 4, 8), None),
-    Case("64 logits, dense", (2, 4, 8), None, "dense"),
+    Case("64 logits", TINY, None),
+    Case("64 logits, dense", TINY, None, "dense"),
+    Case("64 logits, import swapped", TINY, None, "dense", upstream="unexpected"),
+    Case("64 logits, no reduction", TINY, None, "dense", reduction="none"),
+    Case("64 logits, strided, weights", TINY, None, holding="strided", weight="anchor"),
+    Case("64 logits, as a module", TINY, None, interface="module"),
+    Case("64 logits, under torch.compile", TINY, None, interface="compiled"),
+    Case("4,000 logits", (2, 100, 20), None),
     Case("DINO", (2, 900, 80), 6),
     Case("FCOS", FCOS, 6),
     Case("PointPillars", (4, 321_408, 3), 6),

@@ -1,7 +1,6 @@
 """Times forward + backward against torch.compile, unfused PyTorch and a copy, on the GPU if any."""
 
 import argparse
-import json
 import re
 from collections.abc import Callable
 from functools import partial
@@ -75,7 +74,7 @@ def _describe(row: dict[str, Any]) -> str:
         if name not in ("ours", "copy")
     )
     return (
-        f"{row['case']:30}{ours * 1e3:9.3f} ms{ratios}  {row['gb_per_s']:.0f} GB/s "
+        f"{row['case']:32}{ours * 1e3:9.3f} ms{ratios}  {row['gb_per_s']:.0f} GB/s "
         f"(copy {row['copy_gb_per_s']:.0f})  peak {row['peak_bytes']['ours'] / 1e6:.0f} MB"
     )
 
@@ -84,18 +83,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument(
-        "--autotune", default="", help="on a GPU: the cases that max-autotune joins"
+        "--autotune", default="^Objects365", help="on a GPU: the cases that max-autotune joins"
     )
     parser.add_argument("--output", type=Path, help="a JSON file, written after each case")
     arguments = parser.parse_args()
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    result: dict[str, Any] = {"machine": measure.machine(device), "rows": []}
-    for case in GPU_CASES if device.type == "cuda" else CPU_CASES:
-        if re.search(arguments.only, case.name):
-            result["rows"].append(run(case, device, bool(re.search(arguments.autotune, case.name))))
-            print(_describe(result["rows"][-1]), flush=True)
-            if arguments.output:
-                arguments.output.write_text(json.dumps(result, indent=1) + "\n")
+    device = measure.best_device()
+    cases = GPU_CASES if device.type == "cuda" else CPU_CASES
+    rows = (
+        run(case, device, bool(re.search(arguments.autotune, case.name)))
+        for case in cases
+        if re.search(arguments.only, case.name)
+    )
+    measure.record(rows, _describe, arguments.output)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""Device time, memory, and the description of the machine."""
+"""Device time, memory, and result files with the description of the machine."""
 
 import hashlib
+import json
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 
 ROOT = Path(__file__).parents[1]
+Row = dict[str, Any]
 
 
 def allocations(step: Callable[[], object], device: str = "cpu") -> list[int]:
@@ -55,12 +57,26 @@ def graph_timer(step: Callable[[], object]) -> Callable[[], float]:
     return timer
 
 
-def machine(device: torch.device) -> dict[str, Any]:
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def record(rows: Iterable[Row], describe: Callable[[Row], str], output: Path | None) -> None:
+    """Prints each row as it comes and saves the rows so far, so that a cut-off run loses none."""
+    result: dict[str, Any] = {"machine": machine(), "rows": []}
+    for row in rows:
+        print(describe(row), flush=True)
+        result["rows"].append(row)
+        if output:
+            output.write_text(json.dumps(result, indent=1) + "\n")
+
+
+def machine() -> dict[str, Any]:
     sources = [*ROOT.glob("csrc/**/*.*"), *ROOT.glob("focal_cuda/kernels/**/*.py")]
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "date": date.today().isoformat(),
-        "gpu": torch.cuda.get_device_name() if device.type == "cuda" else None,
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "cpu": processor[1] if processor else platform.machine(),
         "threads": torch.get_num_threads(),
         "instruction_set": torch.backends.cpu.get_cpu_capability(),

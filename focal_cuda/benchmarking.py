@@ -55,6 +55,9 @@ def interleaved_medians(
     timers: Mapping[str, Callable[[], float]], rounds: int = 5
 ) -> dict[str, float]:
     """Takes the timers in turn, so that a change in the machine's load falls on all alike."""
+    # On Zen 5, torch's AVX-512 log1p is 20 times slower until each thread has squared an fp16
+    # tensor. Left so, it would flatter the fused loss.
+    torch.ones(2**20, dtype=torch.float16, device="cpu").pow(2)
     samples: dict[str, list[float]] = {name: [] for name in timers}
     for timer in timers.values():
         timer()

@@ -18,6 +18,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
+    max_examples=20 if HAS_GPU else 150,  # on a GPU, Triton compiles kernels for each example
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from bounds import DTYPES, check
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from problems import DENSE, LOSSES, logits, problem, unit_values
 
@@ -108,7 +108,6 @@ def disguise(draw, tensor):
     )
 
 
-@settings(max_examples=150)
 @given(data=st.data())
 def test_any_shape_strides_and_options(backend, data):
     draw = data.draw
