@@ -69,8 +69,8 @@ def _phases(scratch: Path) -> list[Phase]:
 
 def run_stage(stage: Stage, seconds: int, scratch: Path) -> dict[str, Any]:
     output, start = scratch / f"{stage.name}.json", time.monotonic()
-    # timeout stops the stage's child processes too.
-    command = ["timeout", "--kill-after=3", str(seconds), *stage.command]
+    # timeout reaches child processes too, and on an interrupt pytest still prints its failures.
+    command = ["timeout", "--signal=INT", "--kill-after=4", str(seconds), *stage.command]
     command += [f"--output={output}"] * stage.measures
     path = os.pathsep.join(filter(None, [str(scratch), os.environ.get("PYTHONPATH")]))
     done = subprocess.run(
@@ -82,7 +82,7 @@ def run_stage(stage: Stage, seconds: int, scratch: Path) -> dict[str, Any]:
         text=True,
         errors="replace",
     )
-    status = {0: "passed", 124: "out of time"}.get(done.returncode, "failed")
+    status = {0: "passed", 124: "out of time", -9: "killed"}.get(done.returncode, "failed")
     took, log = round(time.monotonic() - start), done.stdout.splitlines()[-_LOG_LINES:]
     shown = log if status != "passed" or stage.measures else log[-1:]
     print(f"== {stage.name}: {status} ({took} s)", *shown, sep="\n", flush=True)

@@ -5,7 +5,7 @@
 
 namespace focal {
 
-enum class DType { Float16, BFloat16, Float32, Float64, UInt8, Int8, Int16, Int32, Int64 };
+enum class DType { Float16, BFloat16, Float32, Float64, UInt8, Int8, Int16, Int32, Int64, Bool };
 
 // The first three take one label per anchor, the last two one target per logit.
 enum class Loss { Focal, Quality, Varifocal, DenseFocal, Gaussian };

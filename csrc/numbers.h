@@ -29,6 +29,10 @@ struct Half {
 struct BFloat16 {
   uint16_t bits;
 };
+// Any byte but 0 is true: a mask from PIL holds 255.
+struct Bool {
+  uint8_t bits;
+};
 
 template <class T>
 using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
@@ -54,6 +58,8 @@ template <class T>
 FOCAL_INLINE T widen(T value) {
   return value;
 }
+
+FOCAL_INLINE float widen(Bool value) { return value.bits != 0; }
 
 FOCAL_INLINE float widen(BFloat16 value) { return bit_cast<float>(uint32_t{value.bits} << 16); }
 
@@ -108,6 +114,7 @@ FOCAL_INLINE void visit(Array array, Use use) {
     case DType::Int16: return use(static_cast<const int16_t*>(array.data));
     case DType::Int32: return use(static_cast<const int32_t*>(array.data));
     case DType::Int64: return use(static_cast<const int64_t*>(array.data));
+    case DType::Bool: return use(static_cast<const Bool*>(array.data));
   }
 }
 

@@ -44,19 +44,21 @@ class FusedLoss(Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        record, gradient, *tensors = ctx.saved_tensors
+        # A saved-tensor hook may return the same values in other strides, or at another address.
+        saved: list[Any] = [t if t is None else t.contiguous() for t in ctx.saved_tensors]
+        record, gradient, *tensors = saved
         options, backend, unclaimed = ctx.state
+        problem = upstream, record, Operands(*tensors), options, backend
         if backward_is_transformed(upstream):
-            return ops.backward(upstream, record, Operands(*tensors), options, backend), None
+            return ops.backward(*problem), None
+        route = _route(upstream, *tensors)
         try:
             expected = unclaimed.pop()
         except IndexError:
-            route = _route(upstream, *tensors)
-            return route.backward(upstream, record, Operands(*tensors), options, backend), None
+            return route.backward(*problem), None
         # An alias with its own version counter: autograd may keep it as .grad with no copy, and the
         # user may change it without spoiling the saved tensors for another backward.
         gradient = gradient.data
-        if not (upstream.is_cpu and unobserved(upstream) and upstream.item() == expected):
-            route = _route(upstream, *tensors)
-            route.settle(gradient, upstream, record, Operands(*tensors), options, backend)
+        if not (route is passes and upstream.is_cpu and upstream.item() == expected):
+            route.settle(gradient, *problem)
         return gradient, None

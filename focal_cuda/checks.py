@@ -43,7 +43,7 @@ def _shape(name: str, value: Tensor, expected: tuple[int, ...], meaning: str) ->
 
 def broadcasts(name: str, value: Tensor, other: str, shape: torch.Size) -> None:
     pairs = zip(reversed(value.shape), reversed(shape), strict=False)
-    if value.dim() > len(shape) or any(own != 1 and own != size for own, size in pairs):
+    if value.dim() > len(shape) or any(own != size and own != 1 for own, size in pairs):
         raise ValueError(
             f"{name} must broadcast to the shape of {other}, {list(shape)}, got {list(value.shape)}"
         )
@@ -86,7 +86,8 @@ def scale(name: str, value: Any, inputs: Tensor) -> Scalar | None:
         return value
     if not isinstance(value, Tensor):
         _number(name, value)
-        return value
+        # A NumPy scalar would do our arithmetic in its own narrow type.
+        return float(value) if isinstance(value, Real) else value
     if value.numel() != 1:
         raise ValueError(f"{name} must have one element, got shape {list(value.shape)}")
     if value.is_cpu and not inputs.is_cpu:  # torch lets a CPU scalar meet any device

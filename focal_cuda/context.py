@@ -5,8 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+
+
+# A context in which tensors are real, even during a trace.
+outside_tracing = _disable_current_modes
 
 
 def under_transform() -> bool:

@@ -50,7 +50,7 @@ def _dense_weight(weight: Tensor, inputs: Tensor, order: list[int] | None) -> Te
     """Keeps every broadcast axis at size 1, those that the user expanded too."""
     weight = weight.expand(inputs.shape)
     weight = weight[tuple(slice(1) if stride == 0 else slice(None) for stride in weight.stride())]
-    if weight.numel() != inputs.numel():
+    if weight.shape != inputs.shape:
         weight = weight.to(compute_dtype(inputs))
     return _ordered(weight, order)
 

@@ -21,7 +21,9 @@ class _Loss(nn.Module):
         bound.apply_defaults()
         self._option_names = tuple(bound.arguments)
         for name, value in bound.arguments.items():
-            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+            # A scale works from any device as it is, and would overflow in model.half().
+            is_scale = name in ("normalizer", "grad_scale")
+            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter) and not is_scale:
                 # Follows the model's device, and leaves its state_dict as it was.
                 self.register_buffer(name, value, persistent=False)
             else:

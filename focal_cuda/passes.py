@@ -59,5 +59,9 @@ def settle(
     backend: str,
 ) -> None:
     """Makes the gradient that forward wrote right for `upstream`. If it is, nothing is touched."""
-    buffers = Buffers(None, upstream, None, None, gradient, record)
+    # The GPU kernels store whole vectors, and a saved-tensor hook may have moved the gradient.
+    aligned = gradient if gradient.data_ptr() % 16 == 0 else gradient.clone()
+    buffers = Buffers(None, upstream, None, None, aligned, record)
     KERNELS[backend].run(make_job(SETTLE, operands, options, buffers))
+    if aligned is not gradient:
+        gradient.copy_(aligned)

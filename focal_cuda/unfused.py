@@ -13,9 +13,8 @@ from .problem import Coefficients, Operands, Options, Scalar, bad_value_error, t
 
 def _admit(values: Tensor) -> tuple[Tensor, Tensor]:
     """Targets or scores clamped to [0, 1], and where they are too far outside it."""
-    clamped = torch.where(
-        values < 0, 0.0, torch.where(values > 1, 1.0, values)
-    )  # slope 1 at both ends
+    # Unlike clamp(), this has a slope of 1 at both ends.
+    clamped = torch.where(values < 0, 0.0, torch.where(values > 1, 1.0, values))
     return clamped, (values < -0.01) | (values > 1.01)
 
 
@@ -93,5 +92,7 @@ def gradient(upstream: Tensor, operands: Operands, options: Options, divisor: Te
     if options.reduction == "mean":
         options = options._replace(reduction="sum")
     with torch.enable_grad():
+        # A view, or this inner backward would run the user's hooks on the logits a second time.
+        operands = operands._replace(inputs=operands.inputs.view_as(operands.inputs))
         result = loss(operands, options, divisor)
     return torch.autograd.grad(result, operands.inputs, upstream, create_graph=create_graph)[0]

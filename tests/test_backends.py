@@ -8,6 +8,7 @@ from unittest import mock
 import _focal_cuda
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 import focal_cuda
 from focal_cuda import cli, kernels
@@ -99,3 +100,9 @@ def test_the_command_checks_and_times(monkeypatch, capsys):
     monkeypatch.setattr(cli, "sigmoid_focal_loss_with_labels", slightly_wrong)
     with pytest.raises(SystemExit, match="outside its bounds"):
         cli.main()
+
+
+def test_a_probe_during_a_trace_gets_real_tensors():
+    kernel = mock.Mock(probe=lambda device: type(torch.empty(1)).__name__)
+    with FakeTensorMode():
+        assert kernels._status(kernel, GPU).detail == "Tensor"

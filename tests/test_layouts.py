@@ -1,5 +1,8 @@
 """Every way of holding the tensors gives the reference's result."""
 
+from fractions import Fraction
+
+import numpy as np
 import pytest
 import torch
 from bounds import DTYPES, check
@@ -138,3 +141,25 @@ def test_any_shape_strides_and_options(backend, data):
         options["label_smoothing"] = draw(st.sampled_from([0, 0, 0.1]))
     soft = name not in ("labels", "gaussian") or options.get("label_smoothing")
     check(backend, function, *[disguise(draw, each) for each in tensors], soft=soft, **options)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_bool_stored_as_255_is_true(backend, offset):
+    """As in a mask from PIL."""
+    inputs, mask = logits(2100, torch.float16), torch.rand(2100 + offset) < 0.5
+    stored = (mask.to(torch.uint8) * 255).view(torch.bool)
+    actual, expected = (
+        backend.run(LOSSES["dense"], inputs, m[offset:], weight=m[offset:], reduction="sum")
+        for m in (stored, mask)
+    )
+    assert all(map(torch.equal, actual, expected))
+
+
+@pytest.mark.parametrize("number", [np.int32(30_000), np.float16(300), Fraction(7, 2)], ids=repr)
+def test_any_kind_of_number_as_a_scale(backend, number):
+    arguments = (LOSSES["dense"], torch.zeros(100_000), torch.zeros(100_000))
+    actual, expected = (
+        backend.run(*arguments, reduction="mean", normalizer=n, grad_scale=n)
+        for n in (number, float(number))
+    )
+    assert all(map(torch.equal, actual, expected))

@@ -74,3 +74,9 @@ def test_the_prior_is_every_class_s_first_probability(prior):
 def test_a_bad_prior_or_layer(layer, prior, message):
     with pytest.raises(ValueError, match=message):
         focal_cuda.init_prior_bias(layer, prior)
+
+
+def test_a_half_model_keeps_its_normalizer():
+    module = focal_cuda.SigmoidFocalLoss(reduction="sum", normalizer=torch.tensor(70_000.0)).half()
+    loss = module(torch.zeros(1).half(), torch.zeros(1))
+    assert loss.item() == pytest.approx(0.129965 / 70_000, rel=2e-4)

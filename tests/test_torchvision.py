@@ -119,6 +119,15 @@ def test_fuse_loss_keeps_losses_and_gradients(stock, boxes):
         assert_close(actual, expected)
 
 
+@pytest.mark.parametrize("label", [-1, -2])
+def test_a_negative_box_label_means_what_it_did(stock, label):
+    images, targets = torch.rand(1, 3, 128, 128), [annotations(4, 128)]
+    targets[0]["labels"][:2] = label
+    with torch.no_grad():
+        ours, theirs = (m(images, targets) for m in (fuse_loss(copy.deepcopy(stock)), stock))
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=0)
+
+
 def test_a_fused_model_copies_pickles_scripts_and_detects_as_before(stock):
     original, images = copy.deepcopy(stock), [torch.rand(3, 128, 128)]
     model = copy.deepcopy(stock)

@@ -72,6 +72,15 @@ def test_no_recompile_per_image_size_or_normalizer(device, memory_format, number
     assert frames[0] == frames[-1]
 
 
+def test_a_size_that_depends_on_data(device):
+    def loss(x, targets, rows):
+        kept = targets[rows]
+        return LOSSES["dense"](x[rows], kept, reduction="mean", weight=kept[:, :1])
+
+    tensors = [*on(device, "dense", (9, 4))[1], torch.arange(9, device=device) % 2 == 0]
+    assert_same_step(torch.compile(loss, fullgraph=True), loss, *tensors)
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_has_gradients(device, strict):
     module = focal_cuda.SigmoidFocalLossWithLabels(reduction="mean", **INDICES)

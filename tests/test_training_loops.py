@@ -163,3 +163,31 @@ def test_distributed_data_parallel(tmp_path):
     ).backward()
     for rank in range(2):
         assert_close(torch.load(tmp_path / f"{rank}.pt"), layer.weight.grad)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_hook_on_the_logits_runs_once(backend, create_graph):
+    x = backend.leaf(torch.zeros(1))
+    inputs = x * 1
+    inputs.register_hook(torch.neg)
+    loss = backend.call(dense, inputs, torch.zeros(1), reduction="sum")
+    (gradient,) = torch.autograd.grad(loss, x, create_graph=create_graph)
+    assert gradient.item() == pytest.approx(-0.223715, rel=2e-5)
+
+
+def in_other_strides(tensor):
+    return torch.stack([tensor, tensor], -1)[..., 0]
+
+
+def at_an_odd_address(tensor):
+    return torch.cat([tensor.flatten()[:1], tensor.flatten()])[1:].view(tensor.shape)
+
+
+@pytest.mark.parametrize("unpack", [in_other_strides, at_an_odd_address])
+@pytest.mark.parametrize("hint", [None, 1.0, 3.0])
+def test_saved_tensor_hooks_may_move_what_they_keep(kernel, unpack, hint):
+    tensors = logits((70, 91), torch.float16), labels((70,), 91)
+    options = {"upstream": 3.0, "grad_scale": hint, **INDICES}
+    with torch.autograd.graph.saved_tensors_hooks(torch.detach, unpack):
+        actual = kernel.run(with_labels, *tensors, **options)
+    assert all(map(torch.equal, actual, kernel.run(with_labels, *tensors, **options)))

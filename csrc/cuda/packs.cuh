@@ -48,8 +48,8 @@ FOCAL_DEVICE Words<T, size> load_words(const T* source) {
 template <class Real, class T, int size>
 FOCAL_DEVICE Pack<Real, size> unpack(const Words<T, size>& words) {
   Pack<Real, size> values;
-  if constexpr (std::is_same_v<T,
-                               BFloat16>) {  // one instruction each, where the plain form takes two
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    // One instruction each, where the plain form takes two.
     const auto pairs = bit_cast<Pack<uint32_t, size / 2>>(words);
     FOCAL_UNROLL
     for (int i = 0; i < size; ++i) {
@@ -148,6 +148,7 @@ FOCAL_DEVICE void load_values(Array array, const Span& span, Pack<Real, size> (&
     if (array.dtype == kDType<T>) return load_as(static_cast<const T*>(array.data));
     if (array.dtype == kDType<Real>) return load_as(static_cast<const Real*>(array.data));
     if (array.dtype == DType::UInt8) return load_as(static_cast<const uint8_t*>(array.data));
+    if (array.dtype == DType::Bool) return load_as(static_cast<const Bool*>(array.data));
   }
   FOCAL_UNROLL
   for (int p = 0; p < packs; ++p) {

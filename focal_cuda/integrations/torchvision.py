@@ -48,22 +48,27 @@ def fuse_loss(model: Model, *, grad_scale: Scalar | None = 1.0) -> Model:
     return model
 
 
-def _anchor_labels(targets: list[Named], matches: list[Tensor]) -> Tensor:
-    """Each matched anchor's class; the others keep the matcher's negative code."""
+def _anchor_labels(box_labels: list[Tensor], matches: list[Tensor]) -> Tensor:
+    """Each matched anchor's label; the others keep the matcher's negative code."""
     return torch.stack(
         [
-            torch.where(match < 0, match, target["labels"][match.clamp(min=0)])
-            if target["labels"].numel()
-            else match
-            for target, match in zip(targets, matches, strict=True)
+            torch.where(match < 0, match, labels[match.clamp(min=0)]) if labels.numel() else match
+            for labels, match in zip(box_labels, matches, strict=True)
         ]
     )
+
+
+def _as_index(labels: Tensor, classes: int) -> Tensor:
+    """RetinaNet indexes with its labels, so a negative one counts from the end or is an error."""
+    wrapped = torch.where(labels < 0, labels + classes, labels)
+    return wrapped.masked_fill(wrapped < 0, classes)
 
 
 def _retinanet_loss(
     grad_scale: Scalar | None, targets: list[Named], outputs: Named, matches: list[Tensor]
 ) -> Tensor:
-    logits, labels = outputs["cls_logits"], _anchor_labels(targets, matches)
+    logits = outputs["cls_logits"]
+    labels = _anchor_labels([_as_index(t["labels"], logits.shape[-1]) for t in targets], matches)
     positives = (labels >= 0).sum(1, keepdim=True).clamp(min=1)
     return sigmoid_focal_loss_with_labels(
         logits,
@@ -85,7 +90,8 @@ def _fcos_losses(
     matches: list[Tensor],
 ) -> Named:
     """FCOS computes its three losses in one method, so the two box losses are here as well."""
-    labels = _anchor_labels(targets, matches)
+    # FCOS takes a box with any negative label as background.
+    labels = _anchor_labels([t["labels"].clamp(min=_BACKGROUND) for t in targets], matches)
     positives = (labels >= 0).sum().clamp(min=1)
     classification = sigmoid_focal_loss_with_labels(
         outputs["cls_logits"],

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import torch
 
+from ..context import outside_tracing
 from .job import Job
 from .native import CpuKernel, CudaKernel
 from .triton_backend import TritonKernel
@@ -41,7 +42,8 @@ class BackendStatus(NamedTuple):
 @cache
 def _status(kernel: Kernel, device: torch.device) -> BackendStatus:
     try:
-        return BackendStatus(True, kernel.probe(device))
+        with outside_tracing():
+            return BackendStatus(True, kernel.probe(device))
     except RuntimeError as error:
         return BackendStatus(False, str(error))
 

@@ -10,9 +10,8 @@ from .job import Job
 from .launch_shapes import LAUNCH_SHAPES, multiprocessors
 
 # In the order of csrc/arguments.h.
-_DTYPES = ("float16", "bfloat16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64")
-_CODES = {getattr(torch, name): code for code, name in enumerate(_DTYPES)}
-_CODES[torch.bool] = _CODES[torch.uint8]
+_DTYPES = "float16 bfloat16 float32 float64 uint8 int8 int16 int32 int64 bool"
+_CODES = {getattr(torch, name): code for code, name in enumerate(_DTYPES.split())}
 
 
 def arguments(module: ModuleType, job: Job) -> Any:
