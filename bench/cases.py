@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 FCOS, RETINANET, OBJECTS365 = (2, 22_400, 80), (2, 120_087, 91), (2, 201_600, 365)
-TINY = (2, 4, 8)
+TINY, MASKS = (2, 4, 8), (20, 512, 512)
 ODD = (3, 17_003, 37)  # no kernel was tuned to it
 fp16, bf16 = torch.float16, torch.bfloat16
 
@@ -85,6 +85,7 @@ CPU_CASES = [
     Case("64 logits, as a module", TINY, None, interface="module"),
     Case("64 logits, under torch.compile", TINY, None, interface="compiled"),
     Case("4,000 logits", (2, 100, 20), None),
+    Case("100,000 logits", (2, 3200, 16), 6),
     Case("DINO", (2, 900, 80), 6),
     Case("FCOS", FCOS, 6),
     Case("PointPillars", (4, 321_408, 3), 6),
@@ -97,9 +98,12 @@ CPU_CASES = [
     Case("FCOS, bf16", FCOS, 6, dtype=bf16),
     Case("FCOS, dense", FCOS, 4, "dense"),
     Case("RetinaNet, dense", RETINANET, 4, "dense"),
-    Case("mask head", (20, 512, 512), 4, "mask"),
-    Case("mask head, bf16", (20, 512, 512), 4, "mask", bf16),
-    Case("mask head, gamma 1.5", (20, 512, 512), 2.5, "mask", gamma=1.5),
+    Case("mask head", MASKS, 4, "mask"),
+    Case("mask head, bf16", MASKS, 4, "mask", bf16),
+    Case("mask head, gamma 1.5", MASKS, 2.5, "mask", gamma=1.5),
+    Case("mask head, gamma 0", MASKS, 2.5, "mask", gamma=0.0),
+    Case("mask head, fp16, no reduction", MASKS, 2.5, "mask", fp16, reduction="none"),
+    Case("mask head, bf16, import swapped", MASKS, 2.5, "mask", bf16, upstream="unexpected"),
     *_variants(FCOS, torch.float32),
     *_paths(ODD, torch.float32),
     Case("bf16, unexpected upstream", ODD, dtype=bf16, upstream="unexpected"),
@@ -116,7 +120,7 @@ GPU_CASES = [
     Case("DINO, fp16", (2, 900, 80), dtype=fp16),
     Case("FCOS, fp16", FCOS, dtype=fp16),
     Case("PointPillars, fp16", (4, 321_408, 3), dtype=fp16),
-    Case("mask head, fp16", (20, 512, 512), loss="mask", dtype=fp16),
+    Case("mask head, fp16", MASKS, loss="mask", dtype=fp16),
     *_paths((8, 201_600, 80), bf16),
     *_variants((8, 201_600, 80), bf16),
     Case("fp32, unexpected upstream", OBJECTS365, upstream="unexpected"),

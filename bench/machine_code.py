@@ -35,7 +35,16 @@ HALF_RATE = (
 
 # The template arguments as they are mangled, in the order of csrc/formulas.h and evaluator.cuh.
 _TYPES = {"fp16": "NS_4HalfE", "bf16": "NS_8BFloat16E", "fp32": "f"}
-_FORMULAS = ["HardSquare", "HardPower", "Smoothed", "SoftSquare", "SoftPower", "GaussianSquare"]
+_FORMULAS = [
+    "HardPlain",
+    "HardSquare",
+    "HardPower",
+    "Smoothed",
+    "SoftPlain",
+    "SoftSquare",
+    "SoftPower",
+    "GaussianSquare",
+]
 
 
 class Case(NamedTuple):
@@ -65,6 +74,7 @@ CUDA_CASES = [
         {LABEL: 22, MARK: 1, POSITIVE: 1},
         None,
     ),
+    Case("rows, gamma 0", "Rows", "HardPlain", 4, {LABEL: 1}, (39, 4)),
     Case("rows, any gamma", "Rows", "HardPower", 4, {LABEL: 1}, (39, 4)),
     Case("rows, anchor weights", "Rows", "HardSquare", 4, {LABEL: 1, WEIGHT: 8}, (39, 4), True),
     Case("rows, class weights", "Rows", "HardSquare", 4, {LABEL: 1, WEIGHT: 32}, (39, 4), True),
@@ -75,6 +85,7 @@ CUDA_CASES = [
     Case("rows", "Rows", "HardSquare", 4, {LABEL: 1}, (45, 4), dtypes=("fp32",)),
     Case("planes", "Planes", "HardSquare", 8, {LABEL: 4}, (45, 4), dtypes=("fp32",)),
     Case("dense", "Dense", "SoftSquare", 2, {LOAD: 4}, (45, 4)),
+    Case("dense, gamma 0", "Dense", "SoftPlain", 2, {LOAD: 4}, (45, 4)),
     Case("dense, any gamma", "Dense", "SoftPower", 2, {LOAD: 4}, None),
     Case("dense, Gaussian", "Dense", "GaussianSquare", 2, {LOAD: 4}, (45, 4)),
     Case("dense", "Dense", "SoftSquare", 2, {LOAD: 4}, None, dtypes=("fp32",)),

@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -105,13 +106,13 @@ def _headline(cpu: dict[str, Any], detectors: list[Row]) -> str:
         1 - detectors[0][key]["after"] / detectors[0][key]["before"]
         for key in ("step_seconds", "step_peak_bytes")
     )
-    return (
-        f"On a CPU ({cpu['machine']['threads']} cores of an {cpu['machine']['cpu']}), forward and "
-        f"backward for RetinaNet's fp32 logits\nare **{_over_compile(loss):.0f}x as fast as "
-        f"`torch.compile`** and {_speedup(loss, 'unfused'):.0f}x as fast as unfused PyTorch. The "
-        f"worst path is {worst:.1f}x\n`torch.compile`, tiny inputs aside. The loss is a small part "
-        f"of a detector: RetinaNet's **whole\ntraining step takes {time:.0%} less time**, and "
-        f"{memory:.0%} less memory at its peak."
+    return textwrap.fill(
+        f"On {cpu['machine']['threads']} CPU cores ({cpu['machine']['cpu']}), forward and backward "
+        f"on RetinaNet's fp32 logits are **{_over_compile(loss):.0f}x as fast as "
+        f"`torch.compile`**. The worst path on 100,000 logits or more is {worst:.1f}x. The loss is "
+        f"only part of a detector: torchvision RetinaNet's **whole training step takes {time:.0%} "
+        f"less time** there, and {memory:.0%} less memory at its peak.",
+        width=100,
     )
 
 

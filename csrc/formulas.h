@@ -52,6 +52,9 @@ struct Logistic {
   }
 };
 
+// The gammas that need no general power.
+enum class Gamma { Zero, Two, Any };
+
 // a p^gamma B(x, t): a smoothed negative, and with -x a positive.
 template <class Real>
 FOCAL_INLINE Term<Real> modulated(Real x, Real t, Real a, Real gamma, Real slope_gamma) {
@@ -67,7 +70,7 @@ FOCAL_INLINE Term<Real> modulated(Real x, Real t, Real a, Real gamma, Real slope
 
 // a m^gamma B(x, t) for a soft target. m is t (1 - p) + (1 - t) p, or |p - t| if `distance`.
 // Derivatives are taken along |x|, and the sign is put back at the end.
-template <Precision precision, bool square, bool distance, class Real>
+template <Precision precision, Gamma kind, bool distance, class Real>
 FOCAL_INLINE Term<Real> soft(Real x, Real t, Real a, Real gamma) {
   const Logistic<Real, precision> s(x);
   const bool up = x > 0;
@@ -77,7 +80,9 @@ FOCAL_INLINE Term<Real> soft(Real x, Real t, Real a, Real gamma) {
   const Real m = distance ? std::fabs(error) : mad(right, s.low, missed);
   // dm = direction * high * low
   const Real direction = distance ? Real(error > 0) - Real(error < 0) : wrong - right;
-  if constexpr (square) {
+  if constexpr (kind == Gamma::Zero) {
+    return Term<Real>{a, s.cross_entropy(x, wrong, a), a, error}.mirrored(!up);
+  } else if constexpr (kind == Gamma::Two) {
     const Real am = a * m, entropy = s.cross_entropy(x, wrong, am * m);
     const Real rest = mad(2 * direction, unit_product(s.high * s.low, entropy), m * error);
     return Term<Real>{am * m, entropy, am, rest}.mirrored(!up);
@@ -92,68 +97,78 @@ FOCAL_INLINE Term<Real> soft(Real x, Real t, Real a, Real gamma) {
 }
 
 // p^gamma sp(x), the hot formula.
-template <Precision precision, bool square, class Real>
+template <Precision precision, Gamma kind, class Real>
 FOCAL_INLINE Term<Real> hard(Real x, Real gamma, Real slope_gamma) {
   // A general power multiplies the error of the logarithm by gamma.
-  const Logistic<Real, square ? precision : Precision::Fine> s(x);
+  const Logistic<Real, kind == Gamma::Any ? Precision::Fine : precision> s(x);
   const bool up = x > 0;
   const Real p = up ? s.high : s.low, not_p = up ? s.low : s.high;
   const Real softplus = s.tail_plus(at_least(x, Real(0)));
-  const Real modulator = square ? p * p : s.power(x, gamma);
+  if (kind == Gamma::Zero) return {1, softplus, 1, p};
+  const Real modulator = kind == Gamma::Two ? p * p : s.power(x, gamma);
   return {modulator, softplus, modulator, mad(slope_gamma, unit_product(not_p, softplus), p)};
 }
 
 // What a kernel evaluates at every logit. With labels that is the negative's formula.
 enum class Formula {
+  HardPlain,
   HardSquare,
   HardPower,
   Smoothed,
+  SoftPlain,
   SoftSquare,
   SoftPower,
   GaussianSquare,
   GaussianPower
 };
 
-FOCAL_INLINE constexpr bool takes_targets(Formula formula) {
-  return formula >= Formula::SoftSquare;
+FOCAL_INLINE constexpr bool takes_targets(Formula formula) { return formula >= Formula::SoftPlain; }
+
+FOCAL_INLINE constexpr Gamma gamma_of(Formula formula) {
+  if (formula == Formula::HardPlain || formula == Formula::SoftPlain) return Gamma::Zero;
+  const bool square = formula == Formula::HardSquare || formula == Formula::SoftSquare ||
+                      formula == Formula::GaussianSquare;
+  return square ? Gamma::Two : Gamma::Any;
 }
 
 FOCAL_INLINE Formula choose_formula(const Arguments& args) {
+  using F = Formula;
   const Coefficients<double>& c = args.coefficients;
-  const bool square = c.gamma == 2;
-  if (args.loss == Loss::DenseFocal) return square ? Formula::SoftSquare : Formula::SoftPower;
-  if (args.loss == Loss::Gaussian) {
-    return square && c.beta == 4 ? Formula::GaussianSquare : Formula::GaussianPower;
-  }
+  const bool plain = c.gamma == 0, square = c.gamma == 2;
+  if (args.loss == Loss::DenseFocal)
+    return plain ? F::SoftPlain : square ? F::SoftSquare : F::SoftPower;
+  if (args.loss == Loss::Gaussian)
+    return square && c.beta == 4 ? F::GaussianSquare : F::GaussianPower;
   // A weight of 0 cannot be factored out of an infinite loss.
-  if (c.smoothing != 0 || c.negative_weight == 0) return Formula::Smoothed;
-  return square ? Formula::HardSquare : Formula::HardPower;
+  if (c.smoothing != 0 || c.negative_weight == 0) return F::Smoothed;
+  return plain ? F::HardPlain : square ? F::HardSquare : F::HardPower;
 }
 
 // The constant that `evaluate` leaves out, for the kernel to fold into its scales.
 template <Formula formula, class Real>
 FOCAL_INLINE Real left_out_factor(const Coefficients<Real>& c) {
-  return formula == Formula::HardSquare || formula == Formula::HardPower ? c.negative_weight : 1;
+  return formula <= Formula::HardPower ? c.negative_weight : 1;
 }
 
 template <Formula formula, Precision precision, class Real>
 FOCAL_INLINE Term<Real> evaluate(const Coefficients<Real>& c, Real x, Real t) {
-  if constexpr (formula == Formula::HardSquare || formula == Formula::HardPower) {
-    return hard<precision, formula == Formula::HardSquare>(x, c.gamma, c.slope_gamma);
+  constexpr Gamma kind = gamma_of(formula);
+  if constexpr (formula <= Formula::HardPower) {
+    return hard<precision, kind>(x, c.gamma, c.slope_gamma);
   } else if constexpr (formula == Formula::Smoothed) {
     return modulated(x, c.smoothing, c.negative_weight, c.gamma, c.slope_gamma);
-  } else if constexpr (formula == Formula::SoftSquare || formula == Formula::SoftPower) {
+  } else if constexpr (formula <= Formula::SoftPower) {
     const Real a = mad(c.positive_weight, t, c.negative_weight * (1 - t));
-    return soft<precision, formula == Formula::SoftSquare, false>(x, t, a, c.gamma);
+    return soft<precision, kind, false>(x, t, a, c.gamma);
   } else {
     const bool peak = t == 1;
     const Real z = peak ? -x : x, base = peak ? 1 : 1 - t;
-    constexpr bool square = formula == Formula::GaussianSquare;
-    const Term<Real> term = hard<precision, square>(z, c.gamma, c.gamma);
+    const Term<Real> term = hard<precision, kind>(z, c.gamma, c.gamma);
     // The floor keeps an infinite loss infinite, and the last term brings a NaN target back.
     const Real a =
-        square ? (base * base) * (base * base)
-               : at_least(unit_power<precision>(base, c.beta), Limits<Real>::smallest) + 0 * t;
+        kind == Gamma::Two
+            ? (base * base) * (base * base)
+            : at_least(unit_power<precision>(base, c.beta), Limits<Real>::smallest) + 0 * t;
     return term.times(a).mirrored(peak);
   }
 }
@@ -162,7 +177,7 @@ FOCAL_INLINE Term<Real> evaluate(const Coefficients<Real>& c, Real x, Real t) {
 template <Loss loss, class Real>
 FOCAL_INLINE Term<Real> evaluate_positive(const Coefficients<Real>& c, Real x, Real score) {
   if constexpr (loss == Loss::Quality) {
-    return soft<Precision::Fine, false, true>(x, score, Real(1), c.gamma);
+    return soft<Precision::Fine, Gamma::Any, true>(x, score, Real(1), c.gamma);
   } else if constexpr (loss == Loss::Varifocal) {
     return modulated(x, score, score, Real(0), Real(0));
   } else {

@@ -44,21 +44,27 @@ class FusedLoss(Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        # A saved-tensor hook may return the same values in other strides, or at another address.
-        saved: list[Any] = [t if t is None else t.contiguous() for t in ctx.saved_tensors]
-        record, gradient, *tensors = saved
+        record, gradient, *tensors = ctx.saved_tensors
         options, backend, unclaimed = ctx.state
-        problem = upstream, record, Operands(*tensors), options, backend
         if backward_is_transformed(upstream):
-            return ops.backward(*problem), None
-        route = _route(upstream, *tensors)
+            return ops.backward(upstream, record, Operands(*tensors), options, backend), None
         try:
             expected = unclaimed.pop()
         except IndexError:
+            gradient = None
+        else:
+            # An alias with its own version counter: autograd may keep it as .grad with no copy, and
+            # the user may change it without spoiling the saved tensors for another backward.
+            gradient = gradient.data
+            if upstream.is_cpu and unobserved(upstream) and upstream.item() == expected:
+                return gradient, None
+
+        # A saved-tensor hook may return the same values in other strides.
+        operands = Operands._make(t if t is None else t.contiguous() for t in tensors)
+        problem = upstream, record.contiguous(), operands, options, backend
+        route = _route(upstream, *operands)
+        if gradient is None:
             return route.backward(*problem), None
-        # An alias with its own version counter: autograd may keep it as .grad with no copy, and the
-        # user may change it without spoiling the saved tensors for another backward.
-        gradient = gradient.data
-        if not (route is passes and upstream.is_cpu and upstream.item() == expected):
-            route.settle(gradient, *problem)
+        gradient = gradient.contiguous()
+        route.settle(gradient, *problem)
         return gradient, None

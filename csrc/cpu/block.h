@@ -132,6 +132,7 @@ class BlockKernel {
     }
     // One-hot targets leave most blocks with negatives alone, which have a cheaper formula.
     if (highest == 0 && coefficients_.negative_weight != 0) {
+      if (coefficients_.gamma == 0) return evaluate_all<Formula::HardPlain>(nullptr);
       if (coefficients_.gamma == 2) return evaluate_all<Formula::HardSquare>(nullptr);
       return evaluate_all<Formula::HardPower>(nullptr);
     }

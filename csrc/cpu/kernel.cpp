@@ -55,9 +55,11 @@ template <class Real>
 auto block_function(Formula formula) {
   using Kernel = BlockKernel<Real>;
   switch (formula) {
+    case Formula::HardPlain: return &Kernel::template run<Formula::HardPlain>;
     case Formula::HardSquare: return &Kernel::template run<Formula::HardSquare>;
     case Formula::HardPower: return &Kernel::template run<Formula::HardPower>;
     case Formula::Smoothed: return &Kernel::template run<Formula::Smoothed>;
+    case Formula::SoftPlain: return &Kernel::template run<Formula::SoftPlain>;
     case Formula::SoftSquare: return &Kernel::template run<Formula::SoftSquare>;
     case Formula::SoftPower: return &Kernel::template run<Formula::SoftPower>;
     case Formula::GaussianSquare: return &Kernel::template run<Formula::GaussianSquare>;

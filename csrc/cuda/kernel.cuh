@@ -82,7 +82,7 @@ int launch_instance(const Arguments& args, const Placement& placement) {
 // Every instance adds to the install time, so rare calls borrow a more general one.
 template <class T, class Layout>
 int launch_layout(const Arguments& args, const Placement& placement) {
-  const Formula formula = choose_formula(args);
+  Formula formula = choose_formula(args);
   const Extras extras = args.losses.data || args.upstream_per_logit  ? Extras::PerLogit
                         : args.weight.data || args.class_weight.data ? Extras::Weights
                                                                      : Extras::None;
@@ -92,6 +92,7 @@ int launch_layout(const Arguments& args, const Placement& placement) {
     if (formula == Formula::F && extras <= Extras::X) return FOCAL_INSTANCE(F, X); \
   }
   if constexpr (std::is_same_v<Layout, Dense>) {
+    FOCAL_TUNED(SoftPlain, None)
     FOCAL_TUNED(SoftSquare, None)
     FOCAL_TUNED(SoftSquare, PerLogit)
     FOCAL_TUNED(SoftPower, None)
@@ -102,6 +103,8 @@ int launch_layout(const Arguments& args, const Placement& placement) {
     FOCAL_TUNED(HardSquare, None)
     FOCAL_TUNED(HardSquare, Weights)
     FOCAL_TUNED(HardSquare, PerLogit)
+    FOCAL_TUNED(HardPlain, None)
+    if (formula == Formula::HardPlain) formula = Formula::HardPower;
     FOCAL_TUNED(HardPower, None)
     FOCAL_TUNED(HardPower, Weights)
     FOCAL_TUNED(Smoothed, None)
