@@ -111,6 +111,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=800, help="the side of the two images")
     parser.add_argument("--output", type=Path, help="a JSON file, written after each model")
     arguments = parser.parse_args()
+    measure.reuse_freed_memory()
     rows = (run(name, arguments.size, measure.best_device()) for name in BUILDERS)
     measure.record(rows, str, arguments.output)
 

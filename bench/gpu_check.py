@@ -94,10 +94,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the result file: bench/results/gpu.json")
     parser.add_argument(
-        "--only", nargs="+", metavar="STAGE", help="build, then run these with no time limit"
+        "--only",
+        nargs="+",
+        metavar="STAGE",
+        help="build, run these with no time limit, and add them to today's results",
     )
     arguments = parser.parse_args()
     result: dict[str, Any] = {"machine": measure.machine(), "stages": {}}
+    if arguments.only and arguments.output.exists():
+        earlier = json.loads(arguments.output.read_text())
+        if earlier["machine"] == result["machine"]:
+            result = earlier
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(8) as pool:
         phases = _phases(Path(folder))
         names = [stage.name for phase in phases for stage in phase.stages]

@@ -87,6 +87,7 @@ def main() -> None:
     )
     parser.add_argument("--output", type=Path, help="a JSON file, written after each case")
     arguments = parser.parse_args()
+    measure.reuse_freed_memory()
     device = measure.best_device()
     cases = GPU_CASES if device.type == "cuda" else CPU_CASES
     rows = (

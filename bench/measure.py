@@ -1,5 +1,6 @@
 """Device time, memory, and result files with the description of the machine."""
 
+import ctypes
 import hashlib
 import json
 import platform
@@ -55,6 +56,15 @@ def graph_timer(step: Callable[[], object]) -> Callable[[], float]:
         return start.elapsed_time(end) / 1e3
 
     return timer
+
+
+def reuse_freed_memory() -> None:
+    """Makes glibc keep large blocks, as a caching allocator does. Otherwise page faults dominate
+    the peers' times, and vary from run to run."""
+    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(mmap_max, 0)
+    mallopt(trim_threshold, -1)
 
 
 def best_device() -> torch.device:

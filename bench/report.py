@@ -37,6 +37,10 @@ def _over_compile(row: Row) -> float:
     return _speedup(row, "compile", "max-autotune")
 
 
+def _case(rows: list[Row], name: str) -> Row:
+    return next(row for row in rows if row["case"] == name)
+
+
 def _shape(sizes: Sequence[int]) -> str:
     return " x ".join(f"{size:,}" for size in sizes)
 
@@ -60,8 +64,8 @@ def _losses(rows: list[Row]) -> str:
             f"{_over_compile(row):.1f}x",
             f"{_speedup(row, 'unfused'):.1f}x",
             *[f"{_speedup(row, p):.1f}x" if p in row["seconds"] else "" for p in peers],
-            *[f"{row[key]:,.0f}" for key in ("gb_per_s", "copy_gb_per_s")],
-            *[f"{row['peak_bytes'][key] / 1e6:,.0f}" for key in ("ours", "unfused")],
+            *[f"{row[key]:,.1f}" for key in ("gb_per_s", "copy_gb_per_s")],
+            *[f"{row['peak_bytes'][key] / 1e6:,.1f}" for key in ("ours", "unfused")],
             *([_digits(row["eager_seconds"]["ours"] * 1e3)] if eager else []),
         ]
 
@@ -69,16 +73,24 @@ def _losses(rows: list[Row]) -> str:
 
 
 def _summary(rows: list[Row]) -> str:
-    def extremes(target: float | None, peer: str) -> list[str]:
-        ranked = sorted((_speedup(r, peer), r["case"]) for r in rows if r["target"] == target)
-        return [f"{ratio:.1f}x ({case})" for ratio, case in (ranked[0], ranked[-1])]
+    def line(name: str, group: list[Row], peer: str, goal: float) -> list[str]:
+        ranked = sorted((_speedup(row, peer), row["case"]) for row in group)
+        ends = [f"{ratio:.1f}x ({case})" for ratio, case in (ranked[0], ranked[-1])]
+        return [name, peer, f"{goal}x", *ends]
 
     lines = [
-        [name, "torch.compile", f"{goal}x", *extremes(goal, "compile")]
+        line(name, [row for row in rows if row["target"] == goal], "compile", goal)
         for goal, name in _GOALS.items()
     ]
-    lines.append(["Small inputs", "unfused", "1x", *extremes(None, "unfused")])
-    return _table(["Paths", "Against", "Goal", "Worst", "Best"], lines, texts=5)
+    tiny = [row for row in rows if row["case"].startswith("64 logits")]
+    lines.append(line("64 logits: the host's overhead", tiny, "unfused", 2))
+    tenth, whole = (_case(rows, name) for name in ("a tenth of Objects365", "Objects365"))
+    time, memory = (whole[key]["ours"] / tenth[key]["ours"] for key in ("seconds", "peak_bytes"))
+    return (
+        _table(["Paths", "Against", "Goal", "Worst", "Best"], lines, texts=5)
+        + f"\n\nTen times the logits (Objects365) take {time:.1f}x the time and {memory:.1f}x the "
+        "memory; the goal is 11x at most."
+    )
 
 
 def _detectors(rows: list[Row]) -> str:
@@ -100,7 +112,7 @@ def _detectors(rows: list[Row]) -> str:
 
 
 def _headline(cpu: dict[str, Any], detectors: list[Row]) -> str:
-    (loss,) = [row for row in cpu["rows"] if row["case"] == "RetinaNet"]
+    loss = _case(cpu["rows"], "RetinaNet")
     worst = min(_over_compile(row) for row in cpu["rows"] if row["target"])
     time, memory = (
         1 - detectors[0][key]["after"] / detectors[0][key]["before"]
@@ -109,7 +121,7 @@ def _headline(cpu: dict[str, Any], detectors: list[Row]) -> str:
     return textwrap.fill(
         f"On {cpu['machine']['threads']} CPU cores ({cpu['machine']['cpu']}), forward and backward "
         f"on RetinaNet's fp32 logits are **{_over_compile(loss):.0f}x as fast as "
-        f"`torch.compile`**. The worst path on 100,000 logits or more is {worst:.1f}x. The loss is "
+        f"`torch.compile`**. The worst timed case of 100,000 logits or more is {worst:.1f}x. The loss is "
         f"only part of a detector: torchvision RetinaNet's **whole training step takes {time:.0%} "
         f"less time** there, and {memory:.0%} less memory at its peak.",
         width=100,

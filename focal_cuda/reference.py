@@ -1,13 +1,19 @@
 """Each loss in pure PyTorch, on any device and differentiable to any order."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, update_wrapper
+
+from torch import Tensor
 
 from . import functional
 
-sigmoid_focal_loss = partial(functional.sigmoid_focal_loss, backend="reference")
-sigmoid_focal_loss_with_labels = partial(
-    functional.sigmoid_focal_loss_with_labels, backend="reference"
-)
-quality_focal_loss = partial(functional.quality_focal_loss, backend="reference")
-varifocal_loss = partial(functional.varifocal_loss, backend="reference")
-gaussian_focal_loss = partial(functional.gaussian_focal_loss, backend="reference")
+
+def _unfused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return update_wrapper(partial(function, backend="reference"), function)
+
+
+sigmoid_focal_loss = _unfused(functional.sigmoid_focal_loss)
+sigmoid_focal_loss_with_labels = _unfused(functional.sigmoid_focal_loss_with_labels)
+quality_focal_loss = _unfused(functional.quality_focal_loss)
+varifocal_loss = _unfused(functional.varifocal_loss)
+gaussian_focal_loss = _unfused(functional.gaussian_focal_loss)

@@ -14,7 +14,7 @@ def _beyond_kernels(operands: Operands, options: Options, normalizer: Scalar | N
     for each in tensors:
         checks.broadcasts("alpha, gamma or beta", each, "inputs", operands.inputs.shape)
     if tensors:
-        return "a tensor for alpha, gamma or beta"
+        return "a tensor for alpha, gamma, beta or label_smoothing"
     if under_transform():
         return "torch.func transforms or forward-mode differentiation"
     if torch.is_grad_enabled():

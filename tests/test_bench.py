@@ -67,6 +67,11 @@ def test_only_a_gpu_s_results_are_published_as_such(tmp_path, monkeypatch, card)
     assert ("vs triton" in section) == ("not yet run" not in section) == (card is not None)
 
 
+def test_every_cpu_case_is_published():
+    rows = json.loads((report.RESULTS / "cpu.json").read_text())["rows"]
+    assert [row["case"] for row in rows] == [case.name for case in cases.CPU_CASES]
+
+
 def test_traffic_counts_bytes_and_syncs():
     x = torch.ones(10)
     with detector.Traffic() as traffic:
