@@ -35,25 +35,17 @@ class CMakeBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
         import pybind11
 
+        destination = Path(self.get_ext_fullpath(ext.name)).resolve().parent
         configure = [
-            *(
-                "cmake",
-                "--fresh",
-                "-G",
-                "Ninja",
-                "-S",
-                Path(__file__).parent,
-                "-B",
-                self.build_temp,
-            ),
+            *("cmake", "--fresh", "-GNinja", f"-S{Path(__file__).parent}", f"-B{self.build_temp}"),
             "-DCMAKE_BUILD_TYPE=Release",
-            f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={Path(self.get_ext_fullpath(ext.name)).resolve().parent}",
+            f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={destination}",
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
             *cuda_options(),
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]
-        subprocess.run(list(map(str, configure)), check=True)
+        subprocess.run(configure, check=True)
         jobs = ["--parallel", os.environ["MAX_JOBS"]] if "MAX_JOBS" in os.environ else []
         subprocess.run(["cmake", "--build", self.build_temp, *jobs], check=True)
 

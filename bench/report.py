@@ -120,10 +120,10 @@ def _headline(cpu: dict[str, Any], detectors: list[Row]) -> str:
     )
     return textwrap.fill(
         f"On {cpu['machine']['threads']} CPU cores ({cpu['machine']['cpu']}), forward and backward "
-        f"on RetinaNet's fp32 logits are **{_over_compile(loss):.0f}x as fast as "
-        f"`torch.compile`**. The worst timed case of 100,000 logits or more is {worst:.1f}x. The loss is "
-        f"only part of a detector: torchvision RetinaNet's **whole training step takes {time:.0%} "
-        f"less time** there, and {memory:.0%} less memory at its peak.",
+        f"on RetinaNet's fp32 logits are **{_over_compile(loss):.1f}x as fast as "
+        f"`torch.compile`**. The worst timed case of 100,000 logits or more is {worst:.1f}x. "
+        "The loss is only part of a detector: torchvision RetinaNet's **whole training step takes "
+        f"{time:.0%} less time** there, and {memory:.0%} less memory at its peak.",
         width=100,
     )
 
