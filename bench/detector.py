@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torchvision.models import detection
 
-from focal_cuda.benchmarking import interleaved_medians, training_step, wall_time
+from focal_cuda.benchmarking import best_device, training_step, wall_medians
 from focal_cuda.integrations.torchvision import fuse_loss
 
 from . import measure
@@ -92,16 +92,13 @@ def run(name: str, size: int, device: torch.device) -> measure.Row:
         with Traffic() as traffic[when]:
             losses[when]()
 
-    def seconds(calls: dict[str, Any]) -> dict[str, float]:
-        return interleaved_medians({key: partial(wall_time, f, device) for key, f in calls.items()})
-
     return {
         "model": name,
         "logits": tuple(logits.shape),
-        "loss_seconds": seconds(losses),
+        "loss_seconds": wall_medians(losses, device),
         "bytes_per_logit": {when: each.bytes / logits.numel() for when, each in traffic.items()},
         "syncs": {when: each.syncs for when, each in traffic.items()},
-        "step_seconds": seconds(steps),
+        "step_seconds": wall_medians(steps, device),
         "step_peak_bytes": {when: measure.peak_bytes(step, device) for when, step in steps.items()},
     }
 
@@ -112,7 +109,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, help="a JSON file, written after each model")
     arguments = parser.parse_args()
     measure.reuse_freed_memory()
-    rows = (run(name, arguments.size, measure.best_device()) for name in BUILDERS)
+    rows = (run(name, arguments.size, best_device()) for name in BUILDERS)
     measure.record(rows, str, arguments.output)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from focal_cuda.benchmarking import interleaved_medians, training_step, wall_time
+from focal_cuda.benchmarking import best_device, interleaved_medians, training_step, wall_medians
 
 from . import measure
 from .cases import CPU_CASES, GPU_CASES, Case
@@ -44,9 +44,7 @@ def run(case: Case, device: torch.device, autotune: bool) -> dict[str, Any]:
         for name, loss in losses.items()
     }
     steps["copy"] = inputs.clone
-    wall = interleaved_medians(
-        {name: partial(wall_time, step, device) for name, step in steps.items()}
-    )
+    wall = wall_medians(steps, device)
     peaks = {name: measure.peak_bytes(step, device) for name, step in steps.items()}
     seconds = wall
     if device.type == "cuda":
@@ -88,7 +86,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, help="a JSON file, written after each case")
     arguments = parser.parse_args()
     measure.reuse_freed_memory()
-    device = measure.best_device()
+    device = best_device()
     cases = GPU_CASES if device.type == "cuda" else CPU_CASES
     rows = (
         run(case, device, bool(re.search(arguments.autotune, case.name)))

@@ -67,10 +67,6 @@ def reuse_freed_memory() -> None:
     mallopt(trim_threshold, -1)
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def record(rows: Iterable[Row], describe: Callable[[Row], str], output: Path | None) -> None:
     """Prints each row as it comes and saves the rows so far, so that a cut-off run loses none."""
     result: dict[str, Any] = {"machine": machine(), "rows": []}

@@ -60,7 +60,7 @@ class FusedLoss(Function):
                 return gradient, None
 
         # A saved-tensor hook may return the same values in other strides.
-        operands = Operands._make(t if t is None else t.contiguous() for t in tensors)
+        operands = Operands(*tensors).contiguous()
         problem = upstream, record.contiguous(), operands, options, backend
         route = _route(upstream, *operands)
         if gradient is None:

@@ -3,12 +3,17 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 BACKGROUND, IGNORE = -1, -2
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def detector_labels(
@@ -68,3 +73,10 @@ def interleaved_medians(
             while time.perf_counter() < turn_ends:
                 samples[name].append(timer())
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def wall_medians(
+    steps: Mapping[str, Callable[[], object]], device: torch.device, rounds: int = 5
+) -> dict[str, float]:
+    timers = {name: partial(wall_time, step, device) for name, step in steps.items()}
+    return interleaved_medians(timers, rounds)

@@ -11,12 +11,12 @@ from . import backends, kernels, reference, sigmoid_focal_loss_with_labels
 from .benchmarking import (
     BACKGROUND,
     IGNORE,
+    best_device,
     detector_labels,
-    interleaved_medians,
     one_hot,
     training_step,
     unfused_focal_losses,
-    wall_time,
+    wall_medians,
 )
 
 SHAPE = (2, 120_087, 91)
@@ -48,7 +48,7 @@ def main() -> None:
     for name, (available, detail) in backends().items():
         print(f"{name:10}{'yes' if available else 'no':4}{detail}")
 
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = best_device()
     torch.manual_seed(0)
     inputs = torch.normal(-6, 1.5, SHAPE).to(device)
     labels = detector_labels(SHAPE[:2], SHAPE[2], positive=0.002, ignored=0.003).to(device)
@@ -70,12 +70,11 @@ def main() -> None:
     if not (loss_error <= 1e-5 and gradient_error <= 2e-5):
         sys.exit("the result is outside its bounds (1e-5 and 2e-5): please report this output")
 
-    steps = {"fused": fused, "unfused": unfused}
-    timers = {
-        name: partial(wall_time, partial(training_step, step, inputs), device)
-        for name, step in steps.items()
+    steps = {
+        "fused": partial(training_step, fused, inputs),
+        "unfused": partial(training_step, unfused, inputs),
     }
-    times = interleaved_medians(timers, rounds=3)
+    times = wall_medians(steps, device, rounds=3)
     ours, theirs = times["fused"] * 1e3, times["unfused"] * 1e3
     print(
         f"forward + backward: {ours:.2f} ms, against {theirs:.1f} ms for unfused PyTorch "

@@ -72,10 +72,7 @@ def _options(problem: tuple[Any, ...]) -> tuple[Options, str]:
 
 def _parse(problem: tuple[Any, ...]) -> tuple[Operands, Options, str]:
     # A traced graph may be run on other strides than it was arranged for.
-    tensors: list[Any] = [
-        each if each is None else each.contiguous() for each in problem[:_OPERANDS]
-    ]
-    return Operands(*tensors), *_options(problem)
+    return Operands(*problem[:_OPERANDS]).contiguous(), *_options(problem)
 
 
 def _outputs(loss: Tensor, record: Tensor, gradient: Tensor | None) -> tuple[Tensor, ...]:

@@ -18,6 +18,9 @@ class Operands(NamedTuple):
     weight: Tensor | None
     class_weight: Tensor | None
 
+    def contiguous(self) -> "Operands":
+        return Operands._make(each if each is None else each.contiguous() for each in self)
+
 
 class Coefficients(NamedTuple):
     """Numbers; only the reference also takes tensors."""

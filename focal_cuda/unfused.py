@@ -70,15 +70,10 @@ def loss(operands: Operands, options: Options, normalizer: Scalar | None) -> Ten
         losses = losses + hidden
     losses = losses * torch.where(bad, math.nan, weight)
 
-    # A tensor of our own, since users change theirs in place.
-    divisor = x.new_ones(())
-    if normalizer is not None:
-        own = (
-            normalizer.to(x.dtype).reshape(()).clone()
-            if isinstance(normalizer, Tensor)
-            else normalizer
-        )
-        divisor = divisor * own
+    if isinstance(normalizer, Tensor):
+        normalizer = normalizer.to(x.dtype).reshape(())
+    # The product is a tensor of our own, since users change theirs in place.
+    divisor = x.new_ones(()) * (1 if normalizer is None else normalizer)
     if options.reduction == "none":
         # What is left out stays 0 under a normalizer of 0 or NaN.
         return (losses / torch.where(keep | (divisor.abs() > 0), divisor, 1.0)).to(options.dtype)
